@@ -1,0 +1,1 @@
+"""Analytics on tables in memory, in numba, on all cores."""

@@ -1,0 +1,1 @@
+"""Arrow columns in the forms that kernels read and write."""

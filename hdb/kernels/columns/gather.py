@@ -1,0 +1,128 @@
+"""Rows picked by number, in parallel."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from hdb.kernels.columns.views import NO_BYTES, empty, number_type, numbers, plain, whole
+from hdb.kernels.runtime.loops import Bytes, Int32s, OutBytes, at, loop, step
+from hdb.kernels.runtime.machine import (
+    count_ones,
+    load8,
+    load16,
+    load32,
+    load64,
+    prefetch,
+    store8,
+    store16,
+    store32,
+    store64,
+)
+from hdb.kernels.runtime.pool import over
+from tick.values.tables import Column
+
+_AHEAD = 64
+
+
+@step
+def load(data: Bytes, index: int, width: int) -> int:
+    """Element `index` of an array of signed integers `width` bytes wide."""
+    if width == 8:
+        return load64(data, index * 8)
+    if width == 4:
+        return load32(data, index * 4)
+    return load16(data, index * 2) if width == 2 else load8(data, index)
+
+
+@step
+def store(data: OutBytes, index: int, width: int, value: int) -> None:
+    if width == 8:
+        store64(data, index * 8, value)
+    elif width == 4:
+        store32(data, index * 4, value)
+    elif width == 2:
+        store16(data, index * 2, value)
+    else:
+        store8(data, index, value)
+
+
+@loop
+def _take(values: Bytes, width: int, rows: Int32s, missing: int, out: OutBytes) -> None:
+    count, last = len(values) // width, len(rows) - 1
+    for i in range(len(rows)):
+        prefetch(values, rows[at(min(i + _AHEAD, last))] * width)
+        row = np.int64(rows[i])
+        store(out, i, width, load(values, row, width) if at(row) < at(count) else missing)
+
+
+@loop
+def _take_validity(bitmap: Bytes, offset: int, count: int, rows: Int32s, out: OutBytes) -> int:
+    """Write a bit for each row and return how many are set. An empty `bitmap` has no nulls."""
+    valid = 0
+    for byte in range(len(out)):
+        first, bits = byte * 8, 0
+        if len(bitmap) == 0 and first + 8 <= len(rows):
+            for bit in range(8):
+                bits |= (np.uint32(rows[at(first + bit)]) < np.uint32(count)) << bit
+        else:
+            for bit in range(min(8, len(rows) - first)):
+                row = rows[first + bit]
+                if 0 <= row < count:
+                    source = row + offset
+                    bits |= (len(bitmap) == 0 or (bitmap[source >> 3] >> (source & 7)) & 1) << bit
+        out[byte] = bits
+        valid += count_ones(bits)
+    return valid
+
+
+def take(values: np.ndarray, rows: np.ndarray, missing: int = 0, out: np.ndarray | None = None) -> np.ndarray:
+    """`values[rows]`, with the bits of `missing` for a row out of range, such as -1."""
+    taken = empty(len(rows), values.dtype) if out is None else out
+    source, width = values.view(np.uint8), values.itemsize
+    over(len(rows), lambda a, b: _take(source, width, rows[a:b], missing, taken[a:b].view(np.uint8)))
+    return taken
+
+
+class Selection:
+    """Rows (int32; -1 gives null) to pick from any number of columns of `count` rows."""
+
+    def __init__(self, rows: np.ndarray, count: int) -> None:
+        self.rows, self.count = rows, count
+        self._matched = self._validity(NO_BYTES, 0)
+
+    def _validity(self, bitmap: np.ndarray, offset: int) -> tuple[pa.Buffer | None, int]:
+        out = empty((len(self.rows) + 7) // 8, np.uint8)
+
+        def fill(start: int, stop: int) -> int:
+            return _take_validity(
+                bitmap, offset, self.count, self.rows[start * 8 : stop * 8], out[start:stop]
+            )
+
+        nulls = len(self.rows) - sum(over(len(out), fill))
+        return pa.py_buffer(out) if nulls else None, nulls
+
+    def of(self, column: Column) -> Column:
+        kind, length = column.type, len(self.rows)
+        if number_type(kind) is None:
+            bitmap, nulls = self._matched
+            indices = pa.Array.from_buffers(pa.int32(), length, [bitmap, pa.py_buffer(self.rows)], nulls)
+            source = whole(plain(column))
+            if source.type == pa.string():  # repeated rows can pass 2 GiB
+                source = source.cast(pa.large_string())
+            return pa.chunked_array(over(length, lambda start, stop: source.take(indices[start:stop])))
+        is_dictionary = pa.types.is_dictionary(kind)
+        if is_dictionary or column.null_count:
+            column = whole(plain(column))
+        bitmap, nulls = self._matched
+        if column.null_count:
+            bitmap, nulls = self._validity(np.frombuffer(column.buffers()[0], np.uint8), column.offset)
+        buffers = [bitmap, pa.py_buffer(take(numbers(column), self.rows))]
+        if is_dictionary:
+            return pa.DictionaryArray.from_buffers(column.type, length, buffers, column.dictionary, nulls)
+        return pa.Array.from_buffers(kind, length, buffers, nulls)
+
+
+def gather(column: Column, rows: np.ndarray) -> Column:
+    """The given rows (int32) of a column of any type; -1 gives null."""
+    return Selection(rows, len(column)).of(column)

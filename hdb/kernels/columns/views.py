@@ -1,0 +1,129 @@
+"""Arrow columns as NumPy arrays and back, without a copy wherever the layout allows."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hdb.kernels.runtime.pool import SPAN_ROWS, over, run
+from tick.values.tables import Column
+
+NO_BYTES = np.empty(0, np.uint8)
+
+
+def empty(rows: int, dtype: Any) -> np.ndarray:
+    """Uninitialised. Arrow's pool reuses pages, where NumPy has the system zero them for each large array."""
+    if rows < SPAN_ROWS:
+        return np.empty(rows, dtype)
+    return np.frombuffer(pa.allocate_buffer(rows * np.dtype(dtype).itemsize), dtype)
+
+
+def filled(rows: int, value: int, dtype: Any) -> np.ndarray:
+    out = empty(rows, dtype)
+    over(rows, lambda start, stop: out[start:stop].fill(value))
+    return out
+
+
+def converted(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """`astype`, in parallel; no copy if the type is right already."""
+    if values.dtype == dtype:
+        return values
+    out = empty(len(values), dtype)
+    over(len(values), lambda start, stop: np.copyto(out[start:stop], values[start:stop], "unsafe"))
+    return out
+
+
+def chunks_of(column: Column) -> list[pa.Array]:
+    return (
+        [chunk for chunk in column.chunks if len(chunk)] if isinstance(column, pa.ChunkedArray) else [column]
+    )
+
+
+def whole(column: Column) -> pa.Array:
+    """One array. Text in many chunks becomes large_string, since it may pass 2 GiB."""
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return (column.cast(pa.large_string()) if column.type == pa.string() else column).combine_chunks()
+
+
+def plain(column: Column) -> Column:
+    """Without Arrow's view layouts, which few of its own functions take."""
+    kind = column.type
+    if kind == pa.string_view():
+        return column.cast(pa.large_string())
+    if kind == pa.binary_view():
+        return column.cast(pa.large_binary())
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        return column.cast(pa.dictionary(kind.index_type, pa.large_string()))
+    return column
+
+
+def decoded(column: Column) -> Column:
+    """A dictionary column as its values."""
+    column = plain(column)
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+@functools.cache
+def number_type(arrow_type: pa.DataType) -> np.dtype | None:
+    """How values (for a dictionary: indices) lie in memory, if as numbers."""
+    types = pa.types
+    if types.is_dictionary(arrow_type):
+        return number_type(arrow_type.index_type)
+    if types.is_floating(arrow_type):
+        return np.dtype(f"f{arrow_type.byte_width}")
+    if types.is_unsigned_integer(arrow_type):
+        return np.dtype(f"u{arrow_type.byte_width}")
+    if types.is_integer(arrow_type) or (types.is_temporal(arrow_type) and arrow_type.byte_width <= 8):
+        return np.dtype(f"i{arrow_type.byte_width}")
+    return None
+
+
+def numbers(column: Column) -> np.ndarray:
+    """The values of a fixed-width column; what lies under a null is arbitrary. Only many chunks are copied."""
+    dtype = number_type(column.type)
+    if isinstance(column, pa.ChunkedArray):
+        chunks = chunks_of(column)
+        if len(chunks) != 1:
+            return _concatenated([numbers(chunk) for chunk in chunks], dtype)
+        column = chunks[0]
+    if dtype is None or not len(column):
+        return np.empty(0, dtype)
+    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+
+
+def _concatenated(parts: list[np.ndarray], dtype: Any) -> np.ndarray:
+    starts = [0, *itertools.accumulate(map(len, parts))]
+    out = empty(starts[-1], dtype)
+    if len(out) < SPAN_ROWS:
+        return np.concatenate([out[:0], *parts], out=out)
+    run(lambda part: np.copyto(out[starts[part] : starts[part + 1]], parts[part]), range(len(parts)))
+    return out
+
+
+def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets (one more than the rows) and the bytes of a string or large_string array."""
+    _, offsets, data = array.buffers()
+    dtype = np.dtype(np.int32 if array.type == pa.string() else np.int64)
+    if not len(array):
+        return np.zeros(1, dtype), NO_BYTES
+    return (
+        np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize),
+        np.frombuffer(data, np.uint8) if data else NO_BYTES,
+    )
+
+
+def valid_mask(column: Column) -> np.ndarray:
+    return np.asarray(column.is_valid())
+
+
+def from_numbers(values: np.ndarray, arrow_type: pa.DataType, valid: np.ndarray | None = None) -> pa.Array:
+    """An Arrow array over `values`, null where the mask `valid` is false."""
+    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(arrow_type, len(values), [bitmap, pa.py_buffer(values)])

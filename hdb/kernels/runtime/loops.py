@@ -1,0 +1,66 @@
+"""Loops that are compiled once, on first use, for the types in their annotations.
+
+Left to itself numba compiles again for each mix of read-only (mapped) and writable arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+
+from tick.jit import kernel
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def array_of(element: types.Type, writable: bool = False) -> types.Array:
+    return types.Array(element, 1, "C", readonly=not writable)
+
+
+Bytes = Annotated[np.ndarray, array_of(types.uint8)]
+Int32s = Annotated[np.ndarray, array_of(types.int32)]
+Int64s = Annotated[np.ndarray, array_of(types.int64)]
+Floats = Annotated[np.ndarray, array_of(types.float64)]
+OutBytes = Annotated[np.ndarray, array_of(types.uint8, writable=True)]
+OutInt32s = Annotated[np.ndarray, array_of(types.int32, writable=True)]
+OutInt64s = Annotated[np.ndarray, array_of(types.int64, writable=True)]
+OutFloats = Annotated[np.ndarray, array_of(types.float64, writable=True)]
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+
+# Indexing with an unsigned number skips numba's test for a negative index.
+at = np.uint64
+EARLIEST, LATEST = -(2**63), 2**63 - 1
+
+# For functions that loops call. They cannot allocate, so they need not count references to arrays.
+step = kernel(_nrt=False, error_model="numpy", forceinline=True, cache=False, no_cpython_wrapper=True)
+
+
+def loop(function: Function, signature: tuple[types.Type, ...] | None = None) -> Function:
+    """A kernel for Python to call. It allocates nothing and checks no index."""
+    dispatcher = kernel(_nrt=False, error_model="numpy")(function)
+    compiled = False
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        nonlocal compiled
+        if not compiled:
+            with global_compiler_lock:
+                if not compiled:
+                    dispatcher.compile(signature or _annotated(function))
+                    dispatcher.disable_compile()
+                    compiled = True
+        return dispatcher(*args)
+
+    return typing.cast(Function, call)
+
+
+def _annotated(function: Callable[..., Any]) -> tuple[types.Type, ...]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    del hints["return"]
+    return tuple(_SCALARS[hint] if hint in _SCALARS else hint.__metadata__[0] for hint in hints.values())

@@ -1,0 +1,1 @@
+"""Bars and quote statistics."""
