@@ -1,0 +1,231 @@
+"""Turns whatever a user publishes into checked columns of one table."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tick.errors import DataError
+from tick.record import layout, rows, scalars
+from tick.record.tables import Table
+from tick.values import cells, tables
+from tick.values.batch import Batch
+from tick.values.cells import DTYPES, Cells
+from tick.values.schema import TYPES, suggest
+
+_STAMP_ME = layout.STAMP_ME.to_bytes(8, "little", signed=True)
+_PLAIN_TEXT = (pa.string(), pa.large_string())
+_FEW_SYMBOLS = 150  # below this, looking each one up beats NumPy's cost per call
+
+
+class Encoder:
+    def __init__(self, table: Table, zone: str | None = None) -> None:
+        self.table = table
+        self._zone = zone
+        self._converters = {
+            name: scalars.converter(name, kind, table.where(name), zone) for name, kind in table.kinds.items()
+        }
+        self.check_row = rows.row_checker(table, list(self._converters.values()))
+        self.pack_lone_row = rows.lone_row_packer(table)
+        self._strings = [number for number, form in enumerate(table.forms) if form == layout.STRING]
+        self._exact_dtypes = {
+            name: (DTYPES[kind], np.dtype("i8")) if kind in ("timestamp", "duration") else (DTYPES[kind],)
+            for name, kind in table.kinds.items()
+            if kind not in ("symbol", "string", "date")
+        }
+        self._names = frozenset(table.kinds)
+        self._untimed_names = self._names - {"time"}
+        self._values = operator.itemgetter(*table.kinds)
+
+    def row(self, data: Any) -> rows.Row | None:
+        """The converted values if `data` is one row, else None."""
+        if isinstance(data, dict):
+            sym = data.get("sym")
+            if type(sym) is not str and any(map(tables.is_column, data.values())):
+                return None
+            if data.keys() == self._names:
+                return self.check_row(self._values(data))
+            self._check_names(data.keys())
+            return self.check_row(rows.in_order(self.table, data))
+        if isinstance(data, tuple):
+            return self.row(data._asdict()) if hasattr(data, "_asdict") else self.check_row(data)
+        if isinstance(data, list) and data and not isinstance(data[0], tuple | list | dict):
+            return self.check_row(data)
+        return None
+
+    def pack_rows(self, values: Sequence[Any]) -> list[Cells]:
+        """Columns from the converted values of rows that lie end to end."""
+        step = len(self.table.kinds)
+        return [scalars.pack(kind, values[n::step]) for n, kind in enumerate(self.table.kinds.values())]
+
+    def columns(self, data: Any) -> list[Cells]:
+        """Every column of the table, from anything that `publish` takes. They share no memory with it."""
+        if type(data) is not dict or not tables.is_column(data.get("sym")):
+            if (row := self.row(data)) is not None:
+                return self.pack_rows(row)
+            if isinstance(data, list):
+                return self.pack_rows([value for item in data for value in self._listed_row(item)])
+            data = self._named_columns(data)
+        self._check_names(data.keys())
+        count = self._length(data)
+        columns = [
+            self._column(name, kind, data[name]) if count and name in data else _absent(name, kind, count)
+            for name, kind in self.table.kinds.items()
+        ]
+        if self._strings and count and _text_sizes(columns).max() > layout.MAX_ROW_TEXT_BYTES:
+            raise rows.too_much_text(self.table)
+        return columns
+
+    def batch(self, data: Any) -> Batch:
+        return Batch.of(self.table.kinds, self.columns(data))
+
+    def _listed_row(self, item: Any) -> rows.Row:
+        row = self.check_row(item) if type(item) is tuple else self.row(item)
+        if row is None:
+            raise DataError(f"table {self.table.name!r}: {item!r:.60} is not a row")
+        return row
+
+    def _named_columns(self, data: Any) -> Mapping[str, Any]:
+        if isinstance(data, Batch):
+            same = self.table.kinds.items()
+            return {
+                n: _Ready(data.cells(n)) if (n, k) in same else _arrow(data, n) for n, k in data.kinds.items()
+            }
+        if isinstance(data, Mapping | np.ndarray):
+            return tables.named_columns(data)
+        pandas = sys.modules.get("pandas")
+        if pandas and isinstance(data, pandas.DataFrame):  # much quicker than Arrow's own conversion
+            if any(name in self.table.kinds and name not in data for name in data.index.names):
+                data = data.reset_index()
+            names, columns = list(data.columns), [column for _, column in data.items()]
+        else:
+            try:
+                table = data if isinstance(data, pa.RecordBatch) else tables.to_arrow(data)
+            except DataError as error:
+                raise DataError(f"table {self.table.name!r}: {error}") from None
+            names, columns = table.schema.names, table.columns
+        if len(set(names)) < len(names):
+            raise DataError(f"{self.table.where(max(names, key=names.count))} is given twice")
+        return dict(zip(names, columns, strict=True))
+
+    def _check_names(self, names: Collection[str]) -> None:
+        if names == self._untimed_names or names == self._names:
+            return
+        for name in names:
+            if name not in self._names:
+                raise DataError(
+                    f"table {self.table.name!r} has no column {name!r}{suggest(name, self.table.kinds)}"
+                )
+        for name in list(self.table.kinds)[1 : self.table.required]:
+            if name not in names:
+                raise DataError(f"{self.table.where(name)} is missing")
+
+    def _length(self, data: Mapping[str, Any]) -> int:
+        for name, values in data.items():
+            if not (values.ndim == 1 if type(values) is np.ndarray else tables.is_column(values)):
+                raise DataError(f"{self.table.where(name)} must be a column of values, as the others are")
+        lengths = set(map(len, data.values()))
+        if len(lengths) > 1:
+            raise DataError(f"table {self.table.name!r}: {tables.ragged(data)}")
+        return lengths.pop()
+
+    def _column(self, name: str, kind: str, values: Any) -> Cells:
+        if type(values) is np.ndarray:
+            if values.dtype in self._exact_dtypes.get(name, ()) and (name == "time" or kind[0] in "if"):
+                return self._checked(name, Cells(values.tobytes(), values.itemsize))
+            if values.dtype.kind == "U" and kind == "symbol" and len(values) > _FEW_SYMBOLS:
+                if symbols := cells.from_ascii(values):
+                    return symbols
+            if values.dtype.kind in "OUT":
+                values = values.tolist()
+        if isinstance(values, list | tuple):
+            return self._from_python(name, kind, values)
+        return self._checked(
+            name, values.cells if type(values) is _Ready else self._from_arrow(name, kind, values)
+        )
+
+    def _from_python(self, name: str, kind: str, values: Sequence[Any]) -> Cells:
+        try:
+            if kind == "symbol":
+                return scalars.pack(kind, list(map(scalars.padded_symbols.__getitem__, values)))
+            if kind == "float64" and set(map(type, values)) == {float}:
+                return scalars.pack(kind, values)
+            if (limit := scalars.INTEGER_LIMITS.get(kind)) and set(map(type, values)) == {int}:
+                if -limit <= min(values) and max(values) < limit:
+                    return scalars.pack(kind, values)
+        except (TypeError, ValueError):
+            pass  # the converter names the value
+        return scalars.pack(kind, list(map(self._converters[name], values)))
+
+    def _from_arrow(self, name: str, kind: str, values: Any) -> Cells:
+        if not isinstance(values, tables.Column) or values.type != TYPES[kind]:
+            where = self.table.where(name)
+            if kind == "symbol":
+                values = tables.to_column(values, where)
+            if kind != "symbol" or values.type not in _PLAIN_TEXT:
+                plain = kind == "symbol" and not pa.types.is_dictionary(values.type)
+                values = tables.cast_exactly(values, TYPES["string" if plain else kind], where, self._zone)
+        if isinstance(values, pa.ChunkedArray):
+            values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        try:
+            return cells.from_arrow(values, kind)
+        except (DataError, pa.ArrowException) as error:
+            raise DataError(f"{self.table.where(name)}: {error}") from None
+
+    def _checked(self, name: str, column: Cells) -> Cells:
+        if name != "time" and name != "sym":
+            return column
+        if column.valid is not None and 0 in bytes(column.valid):
+            raise DataError(f"{self.table.where(name)} may not be null")
+        if name == "time":
+            values = np.frombuffer(column.values, np.int64)
+            earliest, latest = values[values.argmin()], values[values.argmax()]  # quicker than min and max
+            if earliest < layout.EARLIEST_TIME or latest >= layout.LATEST_TIME:
+                for extreme in (earliest, latest):
+                    self._converters[name](None if extreme == layout.STAMP_ME else extreme)
+        return column if column.valid is None else column._replace(valid=None)
+
+
+class _Ready:
+    """A column of a Batch that already has the right type."""
+
+    def __init__(self, column: Cells) -> None:
+        self.cells = column
+
+    def __len__(self) -> int:
+        return self.cells.rows
+
+
+def _arrow(batch: Batch, name: str) -> pa.Array:
+    return cells.to_arrow(batch.cells(name), batch.kinds[name])
+
+
+def _absent(name: str, kind: str, count: int) -> Cells:
+    return Cells(_STAMP_ME * count, 8) if name == "time" else cells.nulls(kind, count)
+
+
+def _text_sizes(columns: Sequence[Cells]) -> np.ndarray:
+    lengths = [np.frombuffer(column.values, np.uint32) for column in columns if column.text is not None]
+    return np.sum(lengths, axis=0, dtype=np.int64)
+
+
+def size_bytes(columns: Sequence[Cells]) -> int:
+    return sum([len(column[0]) + len(column[3] or b"") for column in columns])
+
+
+def split(columns: list[Cells], piece_bytes: int) -> Iterator[list[Cells]]:
+    """The same rows, in pieces of about `piece_bytes`."""
+    count, row_bytes = columns[0].rows, sum(column.width for column in columns)
+    offsets = [None if column.text is None else column.text_offsets() for column in columns]
+    if any(column.text for column in columns):
+        piece_of_row = np.cumsum(_text_sizes(columns) + row_bytes) // piece_bytes
+        starts = [0, *(np.flatnonzero(np.diff(piece_of_row)) + 1).tolist()]
+    else:
+        starts = list(range(0, count, max(1, piece_bytes // row_bytes)))
+    for start, stop in zip(starts, [*starts[1:], count], strict=True):
+        yield [column.cut(start, stop, text) for column, text in zip(columns, offsets, strict=True)]

@@ -1,0 +1,114 @@
+"""Rows of one table, as subscribers and processors see them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tick.errors import DataError
+from tick.values import cells
+from tick.values.cells import Cells
+from tick.values.schema import TYPES, suggest
+
+
+class UnknownColumn(DataError, KeyError):
+    __str__ = DataError.__str__
+
+
+class Batch:
+    """Immutable rows. `batch["price"]` is a column; `batch[mask]` and `batch[a:b]` are batches.
+
+    `kinds` maps each column's name to its type's name. `column` fetches one column by name, so that
+    a column nobody reads costs nothing.
+    """
+
+    __slots__ = ("_rows", "cells", "kinds")
+
+    def __init__(self, kinds: Mapping[str, str], rows: int, column: Callable[[str], Cells]) -> None:
+        self.kinds = kinds
+        self.cells = column
+        self._rows = rows
+
+    @classmethod
+    def of(cls, kinds: Mapping[str, str], columns: Sequence[Cells]) -> Batch:
+        return cls(kinds, columns[0].rows, dict(zip(kinds, columns, strict=True)).__getitem__)
+
+    @classmethod
+    def concat(cls, batches: Sequence[Batch]) -> Batch:
+        """Batches of one table, end to end. A column that the table gained on the way is null before."""
+        if len(batches) == 1:
+            return batches[0]
+        kinds = batches[-1].kinds
+        return cls.of(kinds, [cells.concat([b._or_nulls(name, kinds) for b in batches]) for name in kinds])
+
+    def _or_nulls(self, name: str, kinds: Mapping[str, str]) -> Cells:
+        return self.cells(name) if name in self.kinds else cells.nulls(kinds[name], self._rows)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.kinds
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            if key not in self.kinds:
+                raise UnknownColumn(f"no column {key!r}{suggest(key, self.kinds)}")
+            column = cells.to_numpy(self.cells(key), self.kinds[key])
+            column.flags.writeable = False
+            return column
+        if isinstance(key, slice) and key.step is None:
+            start, stop, _ = key.indices(self._rows)
+            stop = max(start, stop)
+            return Batch(self.kinds, stop - start, lambda name: self.cells(name).cut(start, stop))
+        rows = self._row_numbers(key)
+        return Batch.of(self.kinds, [self.cells(name).take(rows) for name in self.kinds])
+
+    def _row_numbers(self, key: Any) -> np.ndarray:
+        if isinstance(key, slice):
+            return np.arange(self._rows)[key]
+        chosen = np.ma.filled(key, False)
+        if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "biu"):
+            raise DataError("index a batch with a column name, a slice, a mask or row numbers")
+        if chosen.dtype != bool:
+            return chosen.astype(np.int64)
+        if len(chosen) != self._rows:
+            raise DataError(f"a mask of {len(chosen)} values does not fit a batch of {self._rows} rows")
+        return np.flatnonzero(chosen)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(name, TYPES[kind]) for name, kind in self.kinds.items()])
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self.kinds)
+
+    def to_arrow(self) -> pa.Table:
+        columns = [cells.to_arrow(self.cells(name), kind) for name, kind in self.kinds.items()]
+        return pa.Table.from_arrays(columns, names=self.column_names)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame. An integer column with nulls gets a nullable type, so that it stays exact."""
+        import pandas
+
+        table = self.to_arrow()
+        inexact = {c.type for c in table.columns if c.null_count and pa.types.is_integer(c.type)}
+        nullable = {kind: pandas.api.types.pandas_dtype(str(kind).title()) for kind in inexact}
+        return table.to_pandas(types_mapper=nullable.get)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        def owned(column: Cells) -> Cells:
+            return Cells(*(bytes(part) if isinstance(part, memoryview) else part for part in column))
+
+        return Batch.of, (dict(self.kinds), [owned(self.cells(name)) for name in self.kinds])
+
+    def __repr__(self) -> str:
+        columns = "".join(f"\n  {name}: {self[:5][name]}" for name in self.kinds)
+        return f"Batch of {self._rows} rows{columns}"
