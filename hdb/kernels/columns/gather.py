@@ -84,6 +84,10 @@ def take(values: np.ndarray, rows: np.ndarray, missing: int = 0, out: np.ndarray
     return taken
 
 
+def _arrow_take(source: pa.Array, indices: pa.Array) -> pa.ChunkedArray:
+    return pa.chunked_array(over(len(indices), lambda start, stop: source.take(indices[start:stop])))
+
+
 class Selection:
     """Rows (int32; -1 gives null) to pick from any number of columns of `count` rows."""
 
@@ -108,9 +112,12 @@ class Selection:
             bitmap, nulls = self._matched
             indices = pa.Array.from_buffers(pa.int32(), length, [bitmap, pa.py_buffer(self.rows)], nulls)
             source = whole(plain(column))
-            if source.type == pa.string():  # repeated rows can pass 2 GiB
-                source = source.cast(pa.large_string())
-            return pa.chunked_array(over(length, lambda start, stop: source.take(indices[start:stop])))
+            try:
+                return _arrow_take(source, indices)
+            except pa.ArrowInvalid:
+                if source.type != pa.string():
+                    raise
+                return _arrow_take(source.cast(pa.large_string()), indices)  # repeated rows passed 2 GiB
         is_dictionary = pa.types.is_dictionary(kind)
         if is_dictionary or column.null_count:
             column = whole(plain(column))

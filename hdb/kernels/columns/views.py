@@ -44,12 +44,14 @@ def chunks_of(column: Column) -> list[pa.Array]:
 
 
 def whole(column: Column) -> pa.Array:
-    """One array. Text in many chunks becomes large_string, since it may pass 2 GiB."""
+    """One array. Text that passes 2 GiB becomes large_string."""
     if isinstance(column, pa.Array):
         return column
     if column.num_chunks == 1:
         return column.chunk(0)
-    return (column.cast(pa.large_string()) if column.type == pa.string() else column).combine_chunks()
+    if column.type == pa.string() and column.nbytes >= 2**31:
+        column = column.cast(pa.large_string())
+    return column.combine_chunks()
 
 
 def plain(column: Column) -> Column:

@@ -64,3 +64,8 @@ def _annotated(function: Callable[..., Any]) -> tuple[types.Type, ...]:
     hints = typing.get_type_hints(function, include_extras=True)
     del hints["return"]
     return tuple(_SCALARS[hint] if hint in _SCALARS else hint.__metadata__[0] for hint in hints.values())
+
+
+def clamped(number: int) -> int:
+    """The nearest int64."""
+    return min(max(number, EARLIEST), LATEST)

@@ -1,0 +1,5 @@
+"""Benchmarks of the analytics kernels."""
+
+from bench.kernels import targets
+
+JOBS = {**targets.JOBS}
