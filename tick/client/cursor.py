@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
+from tick.errors import PositionLost
 from tick.net import wire
 from tick.net.keys import Key
 from tick.net.link import Link, Transport
@@ -18,7 +19,7 @@ class Cursor(Link):
     def __init__(self, transport: Transport, key: Key, want: dict[str, Any], start: str, name: str) -> None:
         super().__init__(transport, key)
         self.want, self._start, self._name = want, start, name
-        self.log, self.epoch = "", 0
+        self.log, self.epoch, self._placed = "", 0, False
         self.position = self.head = 0
         self.tables = Tables()
         self.deliveries: deque[tuple[int, int, memoryview]] = deque()
@@ -29,21 +30,27 @@ class Cursor(Link):
     def at(self, index: int) -> Position:
         return Position(self.log, self.epoch, index)
 
+    def require_same_log(self, position: Position) -> None:
+        if self.welcome["log"] != position.log:
+            raise PositionLost(
+                f"position {position} belongs to another log; this is log {self.welcome['log']}"
+            )
+
     def restart(self, start: str, want: dict[str, Any] | None = None) -> None:
         """Subscribes afresh, on a new connection so that no old delivery can arrive."""
-        self._start, self.want, self.log = start, want or self.want, ""
+        self._start, self.want, self._placed = start, want or self.want, False
         self.error, self.ready, self.fetching = None, False, False
         self.deliveries.clear()
         self.transport.reconnect()
 
     def hello(self) -> dict[str, Any]:
-        start = str(self.at(self.position)) if self.log else self._start
+        start = str(self.at(self.position)) if self._placed else self._start
         return {"role": "subscribe", "name": self._name, "want": self.want, "start": start}
 
     def on_welcome(self) -> None:
         welcome = self.welcome
-        if not self.log:
-            self.position = welcome["start"]
+        if not self._placed:
+            self.position, self._placed = welcome["start"], True
         self.log, self.epoch, self.head = welcome["log"], welcome["epoch"], welcome["head"]
         self.tables = Tables.revive(welcome["tables"])
         self.place, self.fetching = (-1, -1), False

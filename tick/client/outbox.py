@@ -26,7 +26,7 @@ _ASK_AFTER_S = 1.0
 class Outbox(Link):
     def __init__(self, transport: Transport, key: Key, identity: dict[str, Any] | None = None) -> None:
         super().__init__(transport, key)
-        self._identity = {"instance": secrets.randbits(61) + 1, **(identity or {})}
+        self.identity = {"instance": secrets.randbits(61) + 1, **(identity or {})}
         self.log, self.source = "", 0
         self.tables = Tables()
         self.sequence = self.acknowledged = 0
@@ -44,7 +44,7 @@ class Outbox(Link):
 
     def hello(self) -> dict[str, Any]:
         known = {"log": self.log} if self.log else {}
-        return {"role": "publish", "acknowledged": self.acknowledged, **self._identity, **known}
+        return {"role": "publish", "acknowledged": self.acknowledged, **self.identity, **known}
 
     def on_welcome(self) -> None:
         welcome = self.welcome

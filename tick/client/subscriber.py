@@ -88,10 +88,8 @@ class Subscriber:
 
     def _tables(self) -> Tables:
         if self._cursor.tables is not self._known:
-            self._known = known = self._cursor.tables
-            self._wanted = Tables(
-                known.version, [t for t in known if self._names is None or t.name in self._names]
-            )
+            self._known = self._cursor.tables
+            self._wanted = self._known.only(self._names)
         return self._wanted
 
     def poll(self, timeout: Any = 0) -> Pair | None:

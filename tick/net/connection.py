@@ -56,9 +56,21 @@ class Connection(Generic[L]):
             self.pump(left)
 
     def call(self, op: str, timeout: Any, /, **arguments: Any) -> Any:
-        request = self.link.request(op, **arguments)
+        return self.answer(self.link.request(op, **arguments), timeout, op)
+
+    def answer(self, request: int, timeout: Any, what: str) -> Any:
+        """Raises Unreachable if the server has gone. The connection resumes once it is back."""
+        check_due = time.monotonic() + _LONGEST_NAP_S
+
+        def answered() -> bool:
+            nonlocal check_due
+            if request not in self.link.replies and self.link.now >= check_due and self.link.is_in_doubt:
+                check_due = self.link.now + 1
+                self.dealer.require_listener()
+            return request in self.link.replies
+
         try:
-            self.wait(lambda: request in self.link.replies, timeout, f"an answer to {op}")
+            self.wait(answered, timeout, f"an answer to {what}")
         finally:
             self.link.abandon(request)
         reply = self.link.replies.pop(request)

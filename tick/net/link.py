@@ -37,6 +37,13 @@ class Link:
         self._first_ping: float | None = None
         self._patience = FIRST_PATIENCE_S
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the server has let a ping go unanswered."""
+        return not self.ready or (
+            self._first_ping is not None and self.now - self._first_ping > PING_AFTER_S / 2
+        )
+
     def hello(self) -> dict[str, Any]:
         return {"role": "control"}
 

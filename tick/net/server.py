@@ -48,6 +48,9 @@ class Server(Generic[S]):
     def on_close(self, session: S) -> None:
         pass
 
+    def on_sweep(self, session: S) -> None:
+        """Called about once a second."""
+
     def on_message(self, peer: bytes, message: bytes, now: float) -> None:
         self.now = now
         session = self.sessions.get(peer)
@@ -119,6 +122,7 @@ class Server(Generic[S]):
         users = self.keys.current()
         for peer, session in list(self.sessions.items()):
             user, silence = users.get(key_id(session.user.verifier)), now - session.heard
+            self.on_sweep(session)
             if user is None:
                 self.refuse(peer, NotAuthorised("not authorised: the key has been revoked"))
             elif user != session.user:  # new rights take a new login

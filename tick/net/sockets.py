@@ -69,12 +69,16 @@ class Dealer:
         self._host, self._port = parse_address(address)
         self.is_local = is_loopback(self._host)
         self._monitor: zmq.Socket[bytes] | None = None
-        if must_answer:  # ZeroMQ would retry in silence
-            try:
-                socket.create_connection((self._host, self._port), _CONNECT_TIMEOUT_S).close()
-            except OSError as error:
-                raise Unreachable(f"nobody is listening at {address}: {error.strerror or error}") from None
+        if must_answer:
+            self.require_listener()
         self._open()
+
+    def require_listener(self) -> None:
+        """ZeroMQ would retry in silence."""
+        try:
+            socket.create_connection((self._host, self._port), _CONNECT_TIMEOUT_S).close()
+        except OSError as error:
+            raise Unreachable(f"nobody is listening at {self.address}: {error.strerror or error}") from None
 
     def _open(self) -> None:
         self.socket = dealer = zmq.Context.instance().socket(zmq.DEALER)

@@ -48,7 +48,7 @@ class Plant(Server[Session]):
         self._awaiting_sync: deque[tuple[int, bytes, bytes]] = deque()  # position, peer, reply
         self._urgent = 0  # a position that somebody is waiting for
         self._sync_due = self._tidy_due = now
-        self._last_clock_ns = 0
+        self._last_clock_ns, self._clocked_records = sequencer.clock(), 0
         self.syncs, self.sync_seconds = 0, 0.0
 
     def open(self, peer: bytes, user: User, login: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
@@ -193,11 +193,11 @@ class Plant(Server[Session]):
     def _keep_time(self) -> None:
         sequencer = self.sequencer
         sequencer.roll_if_due()
-        if self._processors:
+        if self._processors or self.intake.records != self._clocked_records:
             step, time_ns = self._clock_step_ns(), sequencer.clock()
             if time_ns // step > self._last_clock_ns // step:
                 sequencer.record(layout.CLOCK)
-                self._last_clock_ns = time_ns
+                self._last_clock_ns, self._clocked_records = time_ns, self.intake.records
         if self.ledger.closing or self.ledger.reopened:
             self._closing.advance(self._processors, self.now)
 

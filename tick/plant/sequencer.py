@@ -44,6 +44,7 @@ class Sequencer:
         self.alter(tables)
         self._roll_due = calendar.end_of(self.ledger.date)
         self.roll_if_due()
+        self.record(layout.CLOCK)
 
     def _use_tables(self) -> None:
         self._rules = accept.rules_for(self.ledger.tables)
@@ -70,6 +71,7 @@ class Sequencer:
             self.record(layout.DAY, op="roll", date=self.ledger.date, next=date, ends=self._roll_due)
             self._roll_due = self._calendar.end_of(date)
             self.begin_segment()
+            self.record(layout.CLOCK)
 
     def begin_segment(self) -> None:
         ledger = self.ledger

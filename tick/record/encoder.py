@@ -92,10 +92,7 @@ class Encoder:
 
     def _named_columns(self, data: Any) -> Mapping[str, Any]:
         if isinstance(data, Batch):
-            same = self.table.kinds.items()
-            return {
-                n: _Ready(data.cells(n)) if (n, k) in same else _arrow(data, n) for n, k in data.kinds.items()
-            }
+            return data.columns()
         if isinstance(data, Mapping | np.ndarray):
             return tables.named_columns(data)
         pandas = sys.modules.get("pandas")
@@ -189,20 +186,6 @@ class Encoder:
                 for extreme in (earliest, latest):
                     self._converters[name](None if extreme == layout.STAMP_ME else extreme)
         return column if column.valid is None else column._replace(valid=None)
-
-
-class _Ready:
-    """A column of a Batch that already has the right type."""
-
-    def __init__(self, column: Cells) -> None:
-        self.cells = column
-
-    def __len__(self) -> int:
-        return self.cells.rows
-
-
-def _arrow(batch: Batch, name: str) -> pa.Array:
-    return cells.to_arrow(batch.cells(name), batch.kinds[name])
 
 
 def _absent(name: str, kind: str, count: int) -> Cells:

@@ -53,12 +53,15 @@ class Tables:
             raise DataError(f"no table {name!r}{suggest(name, self.by_name)}")
         return self.by_name[name]
 
+    def only(self, names: Collection[str] | None) -> Tables:
+        return self if names is None else Tables(self.version, [t for t in self if t.name in names])
+
     def schemas(self) -> dict[str, pa.Schema]:
         return {table.name: table.schema for table in self}
 
     def describe(self, only: Collection[str] | None = None) -> dict[str, Any]:
-        shown = [table for table in self if only is None or table.name in only]
-        return {"version": self.version, "tables": [[t.id, t.name, t.kinds, t.required] for t in shown]}
+        described = [[table.id, table.name, table.kinds, table.required] for table in self.only(only)]
+        return {"version": self.version, "tables": described}
 
     @classmethod
     def revive(cls, described: Mapping[str, Any]) -> Tables:

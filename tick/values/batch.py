@@ -9,13 +9,28 @@ import numpy as np
 import pyarrow as pa
 
 from tick.errors import DataError
-from tick.values import cells
+from tick.values import cells, tables
 from tick.values.cells import Cells
-from tick.values.schema import TYPES, suggest
+from tick.values.schema import TYPES, suggest, type_name
 
 
 class UnknownColumn(DataError, KeyError):
     __str__ = DataError.__str__
+
+
+class Column:
+    """One column of a batch, still in the form of a record."""
+
+    __slots__ = ("cells", "kind")
+
+    def __init__(self, column: Cells, kind: str) -> None:
+        self.cells, self.kind = column, kind
+
+    def __len__(self) -> int:
+        return self.cells.rows
+
+    def to_arrow(self) -> pa.Array:
+        return cells.to_arrow(self.cells, self.kind)
 
 
 class Batch:
@@ -37,6 +52,19 @@ class Batch:
         return cls(kinds, columns[0].rows, dict(zip(kinds, columns, strict=True)).__getitem__)
 
     @classmethod
+    def from_table(cls, data: Any) -> Batch:
+        """Any table with named columns, each in the nearest of our types."""
+        if isinstance(data, Batch):
+            return data
+        table = tables.to_arrow(data)
+        kinds = {field.name: _nearest_kind(field.name, field.type) for field in table.schema}
+        columns = []
+        for (name, kind), column in zip(kinds.items(), table.columns, strict=True):
+            exact = tables.cast_exactly(column, TYPES[kind], f"column {name!r}").combine_chunks()
+            columns.append(cells.from_arrow(exact, kind) if len(exact) else cells.nulls(kind, 0))
+        return cls.of(kinds, columns)
+
+    @classmethod
     def concat(cls, batches: Sequence[Batch]) -> Batch:
         """Batches of one table, end to end. A column that the table gained on the way is null before."""
         if len(batches) == 1:
@@ -55,8 +83,7 @@ class Batch:
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
-            if key not in self.kinds:
-                raise UnknownColumn(f"no column {key!r}{suggest(key, self.kinds)}")
+            self._require(key)
             column = cells.to_numpy(self.cells(key), self.kinds[key])
             column.flags.writeable = False
             return column
@@ -78,6 +105,16 @@ class Batch:
         if len(chosen) != self._rows:
             raise DataError(f"a mask of {len(chosen)} values does not fit a batch of {self._rows} rows")
         return np.flatnonzero(chosen)
+
+    def columns(self, *names: str) -> dict[str, Column]:
+        """These columns, or all, for a dict that is published or emitted. Nulls stay null, and it is quick."""
+        for name in names:
+            self._require(name)
+        return {name: Column(self.cells(name), self.kinds[name]) for name in names or self.kinds}
+
+    def _require(self, name: str) -> None:
+        if name not in self.kinds:
+            raise UnknownColumn(f"no column {name!r}{suggest(name, self.kinds)}")
 
     @property
     def schema(self) -> pa.Schema:
@@ -112,3 +149,16 @@ class Batch:
     def __repr__(self) -> str:
         columns = "".join(f"\n  {name}: {self[:5][name]}" for name in self.kinds)
         return f"Batch of {self._rows} rows{columns}"
+
+
+def _nearest_kind(name: str, arrow_type: pa.DataType) -> str:
+    types = pa.types
+    if tables.is_text(arrow_type):
+        return "symbol" if name == "sym" or types.is_dictionary(arrow_type) else "string"
+    if type_name(arrow_type) in TYPES and TYPES[type_name(arrow_type)] == arrow_type:
+        return type_name(arrow_type)
+    families = {"timestamp": types.is_timestamp, "duration": types.is_duration, "date": types.is_date}
+    return next(
+        (kind for kind, test in {**families, "int64": types.is_integer}.items() if test(arrow_type)),
+        "float64",
+    )

@@ -1,0 +1,82 @@
+"""The users' functions that an RDB or RTP runs, and the handle through which they are registered."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import cloudpickle
+
+from tick.errors import DataError
+from tick.net.keys import Key, KeyPath
+from tick.process.handle import Process
+from tick.values.schema import check_name
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Code:
+    libraries: dict[str, str] = field(default_factory=dict)
+    apis: dict[str, Function] = field(default_factory=dict)
+    pre_processor: Function | None = None
+    post_processor: Function | None = None
+    state: Function = dict
+    timers: dict[int, Function] = field(default_factory=dict)  # by interval, in nanoseconds
+    on_end_of_day: Function | None = None
+
+    def dump(self) -> bytes:
+        try:
+            return cloudpickle.dumps(self)
+        except (TypeError, AttributeError, ValueError, pickle.PicklingError) as error:
+            raise DataError(f"a function uses something that cannot go to another process: {error}") from None
+
+    @staticmethod
+    def load(dumped: bytes) -> Code:
+        code: Code = pickle.loads(dumped)
+        vars(builtins).update(code.modules())  # where every function, and all that it calls, finds them
+        return code
+
+    def modules(self) -> dict[str, Any]:
+        try:
+            return {alias: importlib.import_module(module) for alias, module in self.libraries.items()}
+        except ImportError as error:
+            raise DataError(f"cannot import a library: {error}") from None
+
+
+def require_callable(function: Any, what: str) -> Any:
+    if function is not None and not callable(function):
+        raise DataError(f"{what} must be a function, not {type(function).__name__}")
+    return function
+
+
+class CodeProcess(Process):
+    """Its methods work before or after `start()`, and `restart()` keeps what they registered."""
+
+    def __init__(self, port: int, host: str, key: Key | KeyPath | None, users: KeyPath | None) -> None:
+        super().__init__(port, host, key, users)
+        self._code = Code()
+
+    def _change(self, **changes: Any) -> Self:
+        code = replace(self._code, **changes)
+        if self.running:
+            self._call("set_code", code.dump())
+        self._code = code
+        return self
+
+    def libraries(self, libraries: Mapping[str, str]) -> Self:
+        """Modules for the functions to use with no import of their own, as `{"np": "numpy"}`."""
+        for alias in libraries:
+            if hasattr(builtins, check_name(alias, "library")):
+                raise DataError(f"the library name {alias!r} would hide Python's own {alias}")
+        return self._change(libraries={**self._code.libraries, **libraries})
+
+    def register_api(self, name: str, function: Function) -> Self:
+        """Lets clients `call(name, ...)`. A first parameter called `ctx` is filled in by the server."""
+        return self._change(
+            apis={**self._code.apis, check_name(name, "function"): require_callable(function, name)}
+        )

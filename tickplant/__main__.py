@@ -1,0 +1,3 @@
+from tickplant.cli import main
+
+main()
