@@ -1,0 +1,26 @@
+"""Ticks at rest: the historical database, its queries and the analytics kernels."""
+
+from hdb.database import Database
+from hdb.kernels import Parted, asof_join, bars, contains, find, markouts, quote_stats, window_join
+from hdb.queries.snapshot import Snapshot
+from hdb.queries.sources import Mount
+from hdb.queries.table import LiveRows
+
+QUERIES = ("tables", "schema", "dates", "describe", "select", "last")
+"""The methods of a snapshot that a remote client may call."""
+
+__all__ = [
+    "QUERIES",
+    "Database",
+    "LiveRows",
+    "Mount",
+    "Parted",
+    "Snapshot",
+    "asof_join",
+    "bars",
+    "contains",
+    "find",
+    "markouts",
+    "quote_stats",
+    "window_join",
+]

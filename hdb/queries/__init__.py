@@ -1,0 +1,1 @@
+"""Reading: one snapshot of stored parts, live rows and mounted tables."""

@@ -1,0 +1,1 @@
+"""What is on disk: immutable parts, and the catalog that names them."""

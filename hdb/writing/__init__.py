@@ -1,0 +1,1 @@
+"""Every way that a database changes. Each is one commit."""
