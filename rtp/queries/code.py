@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib
 import pickle
+import sys
+import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -17,6 +20,7 @@ from tick.process.handle import Process
 from tick.values.schema import check_name
 
 Function = Callable[..., Any]
+_UNPICKLABLE = (TypeError, AttributeError, ValueError, pickle.PicklingError)
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,18 @@ class Code:
     on_end_of_day: Function | None = None
 
     def dump(self) -> bytes:
+        """Functions from the user's own modules go by value if they can: the process would import an edited
+        module only once, and go on with its old code."""
+        functions = [*vars(self).values(), *self.apis.values(), *self.timers.values()]
+        homes = {sys.modules.get(getattr(function, "__module__", "")) for function in functions}
+        with contextlib.suppress(*_UNPICKLABLE), contextlib.ExitStack() as registered:
+            for module in filter(_is_users_own, homes):
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+            return cloudpickle.dumps(self)
         try:
             return cloudpickle.dumps(self)
-        except (TypeError, AttributeError, ValueError, pickle.PicklingError) as error:
+        except _UNPICKLABLE as error:
             raise DataError(f"a function uses something that cannot go to another process: {error}") from None
 
     @staticmethod
@@ -46,6 +59,13 @@ class Code:
             return {alias: importlib.import_module(module) for alias, module in self.libraries.items()}
         except ImportError as error:
             raise DataError(f"cannot import a library: {error}") from None
+
+
+def _is_users_own(module: Any) -> bool:
+    path = getattr(module, "__file__", None)
+    installed = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    ours = ("tick", "hdb", "rtp", "tickplant")
+    return bool(path) and not str(path).startswith(installed) and module.__name__.split(".")[0] not in ours
 
 
 def require_callable(function: Any, what: str) -> Any:

@@ -14,7 +14,7 @@ from tick.errors import DataError
 from tick.record import layout, rows, scalars
 from tick.record.tables import Table
 from tick.values import cells, tables
-from tick.values.batch import Batch
+from tick.values.batch import Batch, Column
 from tick.values.cells import DTYPES, Cells
 from tick.values.schema import TYPES, suggest
 
@@ -142,9 +142,8 @@ class Encoder:
                 values = values.tolist()
         if isinstance(values, list | tuple):
             return self._from_python(name, kind, values)
-        return self._checked(
-            name, values.cells if type(values) is _Ready else self._from_arrow(name, kind, values)
-        )
+        ready = type(values) is Column and values.kind == kind
+        return self._checked(name, values.cells if ready else self._from_arrow(name, kind, values))
 
     def _from_python(self, name: str, kind: str, values: Sequence[Any]) -> Cells:
         try:
