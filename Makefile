@@ -18,7 +18,7 @@ test: .venv/.test
 soak: .venv/.test
 	$(BIN)/pytest -m slow --timeout 0
 
-bench: .venv/.bench
+bench: .venv/.bench .venv-peers
 	$(BIN)/python -m bench $(JOBS)
 
 .venv/.core: pyproject.toml
@@ -30,3 +30,8 @@ bench: .venv/.bench
 .venv/.%: .venv/.core
 	$(INSTALL) --editable '.[$*]'
 	touch $@
+
+# These peers need an older pyarrow. Without them, the table says that they are missing.
+.venv-peers: .venv/.core
+	-$(BIN)/python -m uv venv --quiet --allow-existing --python $(BIN)/python $@
+	-$(BIN)/python -m uv pip install --quiet --python $@/bin/python csp deephaven-server
