@@ -93,14 +93,16 @@ def numbers(column: Column) -> np.ndarray:
     if isinstance(column, pa.ChunkedArray):
         chunks = chunks_of(column)
         if len(chunks) != 1:
-            return _concatenated([numbers(chunk) for chunk in chunks], dtype)
+            return concatenated([numbers(chunk) for chunk in chunks], dtype)
         column = chunks[0]
     if dtype is None or not len(column):
         return np.empty(0, dtype)
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
 
 
-def _concatenated(parts: list[np.ndarray], dtype: Any) -> np.ndarray:
+def concatenated(parts: list[np.ndarray], dtype: Any) -> np.ndarray:
+    if len(parts) == 1:
+        return np.ascontiguousarray(parts[0])
     starts = [0, *itertools.accumulate(map(len, parts))]
     out = empty(starts[-1], dtype)
     if len(out) < SPAN_ROWS:

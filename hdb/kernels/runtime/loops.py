@@ -14,13 +14,13 @@ import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
-from tick.jit import kernel
+from tick import jit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def array_of(element: types.Type, writable: bool = False) -> types.Array:
-    return types.Array(element, 1, "C", readonly=not writable)
+def array_of(element: types.Type, writable: bool = False, dimensions: int = 1) -> types.Array:
+    return types.Array(element, dimensions, "C", readonly=not writable)
 
 
 Bytes = Annotated[np.ndarray, array_of(types.uint8)]
@@ -37,13 +37,17 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 at = np.uint64
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
-# For functions that loops call. They cannot allocate, so they need not count references to arrays.
-step = kernel(_nrt=False, error_model="numpy", forceinline=True, cache=False, no_cpython_wrapper=True)
+
+def step(function: Any) -> Any:
+    """A function for loops to call, always inlined, so that a constant argument costs nothing."""
+    dispatcher = jit.step(function)
+    dispatcher.targetoptions["forceinline"] = True
+    return dispatcher
 
 
-def loop(function: Function, signature: tuple[types.Type, ...] | None = None) -> Function:
+def loop(function: Function) -> Function:
     """A kernel for Python to call. It allocates nothing and checks no index."""
-    dispatcher = kernel(_nrt=False, error_model="numpy")(function)
+    dispatcher = jit.kernel(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled = False
 
     @functools.wraps(function)
@@ -52,7 +56,7 @@ def loop(function: Function, signature: tuple[types.Type, ...] | None = None) ->
         if not compiled:
             with global_compiler_lock:
                 if not compiled:
-                    dispatcher.compile(signature or _annotated(function))
+                    dispatcher.compile(_annotated(function))
                     dispatcher.disable_compile()
                     compiled = True
         return dispatcher(*args)

@@ -11,11 +11,20 @@ import pyarrow.compute as pc
 from hdb.kernels.columns.gather import gather, take
 from hdb.kernels.columns.keys import Keys, combine
 from hdb.kernels.columns.ordering import Ordering, order_by, sort
-from hdb.kernels.columns.source import By, Source, floats, key_names, magnitude, time_scale
-from hdb.kernels.columns.views import converted, decoded, empty, filled, from_numbers, number_type
-from hdb.kernels.runtime.pool import run, spans
+from hdb.kernels.columns.source import By, Source, floats, key_names, time_scale
+from hdb.kernels.columns.views import (
+    concatenated,
+    converted,
+    decoded,
+    empty,
+    filled,
+    from_numbers,
+    number_type,
+)
+from hdb.kernels.runtime.loops import Int64s, OutFloats, at, loop
+from hdb.kernels.runtime.pool import Span, run, spans
 from hdb.kernels.summaries.buckets import ONE_BUCKET, grid_for, width_of
-from hdb.kernels.summaries.tallies import TALLY, TOO_SHUFFLED, TOTAL, add_up, tally_rows
+from hdb.kernels.summaries.tallies import BLOCK, TALLY, TOO_SHUFFLED, Totals, add_up, tally_rows
 from tick.errors import DataError
 from tick.values.schema import TYPES
 from tick.values.tables import Column
@@ -23,7 +32,19 @@ from tick.values.tables import Column
 # Tallies are float64, which holds every integer up to here.
 EXACT = 2**53
 _NO_CODES, _NO_TIMES = np.empty(0, np.int32), np.empty(0, np.int64)
-_MOST_PIECES = 64
+_PIECE_ROWS = 1 << 20
+_TALLIES_AT_ONCE = 1 << 16
+_SORTING_FIELDS = ("key", "opens", "first_row")
+
+
+@loop
+def _widen(integers: Int64s, out: OutFloats) -> bool:
+    """Whether every integer was exact as a float."""
+    beyond = False
+    for i in range(len(integers)):
+        out[i] = integers[i]
+        beyond |= at(integers[i] + EXACT) > at(2 * EXACT)
+    return not beyond
 
 
 class Summary:
@@ -79,80 +100,87 @@ class Summary:
         return order_by(codes, self.key_count, self.times)
 
     def _floats(self, name: str, column: Column) -> np.ndarray:
-        if pa.types.is_integer(column.type) and magnitude(self.source.integers(name, column)) > EXACT:
+        if not pa.types.is_integer(column.type):
+            return floats(column)
+        values = empty(len(column), np.float64)
+        if not _widen(self.source.integers(name, column), values):
             raise DataError(f"{self.source.where(name)} has an integer beyond 2**53, too large to summarise")
-        return floats(column)
+        return floats(column) if column.null_count else values
 
-    def _tally(self, codes: np.ndarray, times: np.ndarray, x: Column, y: Column) -> np.ndarray | None:
+    def _tally(self, codes: np.ndarray, times: np.ndarray, x: Column, y: Column) -> list[np.ndarray] | None:
+        """Arrays of tallies, or None if the rows are too shuffled to bucket as they are."""
         slots = 4 * (self.key_count + 1)
 
-        def tally(span: tuple[int, int]) -> np.ndarray | None:
-            start, stop = span
-            rows = (
-                codes[start:stop],
-                times[start:stop],
-                *map(self._floats, self._names, (x[start:stop], y[start:stop])),
-            )
-            tallies = empty(stop - start if self.grid[0] else min(stop - start, slots), TALLY)
-            used = tally_rows(self._trades, *rows, start, self.grid, filled(slots, -1, np.int32), tallies)
-            return None if used == TOO_SHUFFLED else tallies[:used].view(np.uint8).copy()
+        def tally(span: Span) -> list[np.ndarray]:
+            own, parts, row = slice(*span), [], 0
+            rows = codes[own], times[own], *map(self._floats, self._names, (x[own], y[own]))
+            capacity = min(own.stop - own.start, slots + (_TALLIES_AT_ONCE if self.grid[0] else BLOCK))
+            while True:
+                tallies, scratch = empty(capacity, TALLY), (filled(slots, -1, "i4"), np.empty(BLOCK, "i4"))
+                row, used = tally_rows(self._trades, *rows, row, own.start, self.grid, *scratch, tallies)
+                if row == TOO_SHUFFLED:
+                    return []
+                parts.append(tallies[:used])
+                if row == own.stop - own.start:
+                    return parts
 
         # The pieces depend on the data alone, so rounding does not change with the thread count.
-        pieces = min(max(len(x) // (32 * slots), 2), _MOST_PIECES)
-        parts = [part for part in run(tally, spans(len(x), pieces - pieces % 2)) if part is not None]
-        if len(parts) < len(spans(len(x), pieces - pieces % 2)):
-            return None
-        return (np.concatenate(parts) if len(parts) > 1 else parts[0]).view(TALLY)
+        pieces = run(tally, spans(len(x), 2 * (len(x) // (2 * max(_PIECE_ROWS, 8 * slots)) + 1)))
+        return [part for parts in pieces for part in parts] if all(pieces) else None
 
-    def _tally_sorted(self) -> np.ndarray:
+    def _tally_sorted(self) -> list[np.ndarray]:
         ordering = self.ordering()
         self._rows = ordering.rows
         assert self._rows is not None
         codes = np.repeat(ordering.keys, np.diff(ordering.edges))
-        tallies = self._tally(codes, ordering.times, gather(self.x, self._rows), gather(self.y, self._rows))
-        assert tallies is not None
-        return tallies
+        parts = self._tally(codes, ordering.times, gather(self.x, self._rows), gather(self.y, self._rows))
+        assert parts is not None
+        return parts
 
-    def _add_up(self, tallies: np.ndarray) -> np.ndarray:
-        ranks = self._ranks(tallies) if self.by else None
-        order = sort(tallies["key"].copy(), self.key_count, tallies["opens"].copy(), ranks).rows
-        totals = empty(len(tallies), TOTAL)
-        assert order is not None
-        return totals[: add_up(self._trades, tallies, order, totals)]
+    def _add_up(self, parts: list[np.ndarray]) -> Totals:
+        keys, opens, rows = (
+            concatenated([part[name] for part in parts], TALLY[name]) for name in _SORTING_FIELDS
+        )
+        tallies = concatenated([part.view(np.uint8) for part in parts], np.uint8).view(TALLY)
+        ordering = sort(keys, self.key_count, opens, self._ranks(keys, rows) if self.by else None)
+        begins_total = np.ones(len(tallies) + 1, bool)
+        np.not_equal(ordering.times[1:], ordering.times[:-1], out=begins_total[1:-1])
+        begins_total[ordering.edges] = True
+        assert ordering.rows is not None
+        return add_up(self._trades, tallies, ordering.rows, np.flatnonzero(begins_total))
 
-    def _ranks(self, tallies: np.ndarray) -> np.ndarray:
-        """Each code's place in the order of the keys' values."""
-        rows = np.full(self.key_count + 1, -1, np.int32)
-        rows[tallies["key"]] = tallies["first_row"]
-        codes = np.flatnonzero(rows >= 0)
-        values = pa.table([self._labels(keys, rows[codes]) for keys in self._keys], names=self.by)
+    def _ranks(self, keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Each code's place in the order of the keys' values, given a row for each of `keys`."""
+        examples = np.full(self.key_count + 1, -1, np.int32)
+        examples[keys] = rows
+        codes = np.flatnonzero(examples >= 0)
+        values = pa.table([self._labels(column, examples[codes]) for column in self._keys], names=self.by)
         order = pc.sort_indices(values, [(name, "ascending") for name in self.by]).to_numpy()
         ranks = np.zeros(self.key_count + 1, np.int32)
         ranks[codes[order]] = np.arange(len(codes))
         return ranks[:-1]
 
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
-        rows = np.ascontiguousarray(rows)
         return rows if self._rows is None else take(self._rows, rows, -1)
 
     def _labels(self, keys: Keys, rows: np.ndarray) -> Column:
         return gather(keys.labels, take(keys.codes, self.source_rows(rows)))
 
-    def key_columns(self, totals: np.ndarray) -> dict[str, Column]:
+    def key_columns(self, totals: Totals) -> dict[str, Column]:
         """Symbols stay symbols; other keys keep their type."""
         columns = {}
         for name, keys in zip(self.by, self._keys, strict=True):
             kind = self.source.column(name).type
             if pa.types.is_dictionary(kind):
-                codes = take(keys.codes, self.source_rows(totals["row"]))
+                codes = take(keys.codes, self.source_rows(totals.any_row))
                 indices = from_numbers(codes, pa.int32(), codes.view(np.uint32) < len(keys.labels))
                 columns[name] = pa.DictionaryArray.from_arrays(indices, keys.labels, safe=False)
             else:
-                columns[name] = decoded(self._labels(keys, totals["row"])).cast(kind)
+                columns[name] = decoded(self._labels(keys, totals.any_row)).cast(kind)
         return columns
 
-    def bucket_columns(self, totals: np.ndarray, on: str) -> dict[str, Column]:
-        edges = {on: totals["opens"].copy(), "end": totals["closes"] + 1}
+    def bucket_columns(self, totals: Totals, on: str) -> dict[str, Column]:
+        edges = {on: totals.opens, "end": totals.closes + 1}
         return {name: from_numbers(values, self.time_type) for name, values in edges.items()}
 
     def picked(self, column: Column, rows: np.ndarray) -> Column:
@@ -161,13 +189,16 @@ class Summary:
 
 def as_type(values: np.ndarray, kind: pa.DataType, valid: np.ndarray) -> pa.Array:
     """float64 totals back in their column's own type."""
-    return from_numbers(converted(np.where(valid, values, 0), number_type(kind)), kind, valid)
+    if pa.types.is_integer(kind):
+        values = np.where(valid, values, 0)
+    return from_numbers(converted(values, number_type(kind)), kind, valid)
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> pa.Array:
     """Null where there is nothing to divide by."""
     valid = denominator != 0
-    return from_numbers(numerator / np.where(valid, denominator, 1), pa.float64(), valid)
+    with np.errstate(all="ignore"):
+        return from_numbers(np.divide(numerator, denominator, empty(len(valid), "f8")), pa.float64(), valid)
 
 
 def table_of(keys: dict[str, Column], columns: dict[str, Column]) -> pa.Table:

@@ -11,38 +11,64 @@ apart and the tallies added up later, which is how threads (or the batches of a 
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numba
 import numpy as np
 
 from hdb.kernels.columns.keys import slot_of
-from hdb.kernels.runtime.loops import Floats, Int32s, Int64s, OutInt32s, array_of, at, loop, step
+from hdb.kernels.columns.views import empty
+from hdb.kernels.runtime.loops import (
+    EARLIEST,
+    LATEST,
+    Floats,
+    Int32s,
+    Int64s,
+    OutInt32s,
+    array_of,
+    at,
+    loop,
+    step,
+)
 from hdb.kernels.runtime.machine import prefetch, vector_add, vector_max, vector_min
+from hdb.kernels.runtime.pool import over
 from hdb.kernels.summaries.buckets import bucket_of
 
-
-def _record(**fields: str) -> np.dtype:
-    return np.dtype([(name, kind) for kind, names in fields.items() for name in names.split()], align=True)
-
-
-# Rows that lack x or y are tallied apart, by `sides`, so that the loop over rows need not test for NaN.
+# Rows that lack x or y are tallied apart, by `sides`, so that adding a row need not test for NaN.
 HAS_X, HAS_Y, HAS_BOTH = 1, 2, 3
-TALLY = _record(
-    f8="high low sum other_sum",
-    i8="first_time last_time opens closes",
-    i4="count first_row last_row key sides",
-)
-# The rows are those of the first and last x and y that are not missing, or -1.
-TOTAL = _record(
-    f8="high low sum other_sum paired_sum",
-    i8="opens closes count x_count y_count pair_count first_x_time first_y_time last_x_time last_y_time",
-    i4="key row first_x first_y last_x last_y",
+TALLY = np.dtype(
+    [(name, "f8") for name in ("high", "low", "sum", "other_sum")]
+    + [("last_time", "i8"), ("last_row", "i4"), ("count", "i4")]
+    + [("opens", "i8"), ("closes", "i8"), ("first_time", "i8"), ("first_row", "i4")]
+    + [("key", "i4"), ("sides", "i8")],
+    align=True,
 )
 Tallies = Annotated[np.ndarray, array_of(numba.from_dtype(TALLY), writable=True)]
-Totals = Annotated[np.ndarray, array_of(numba.from_dtype(TOTAL), writable=True)]
+FloatRows = Annotated[np.ndarray, array_of(numba.float64, writable=True, dimensions=2)]
+Int64Rows = Annotated[np.ndarray, array_of(numba.int64, writable=True, dimensions=2)]
+Int32Rows = Annotated[np.ndarray, array_of(numba.int32, writable=True, dimensions=2)]
 TOO_SHUFFLED = -1
-_BLOCK = 256
+BLOCK = 256
+
+
+class Totals(NamedTuple):
+    """Columns, with a place for each key and bucket. The two sums are over rows with both x and y."""
+
+    high: np.ndarray
+    low: np.ndarray
+    sum: np.ndarray
+    other_sum: np.ndarray
+    y_sum: np.ndarray  # trades only
+    opens: np.ndarray
+    closes: np.ndarray
+    rows: np.ndarray
+    pairs: np.ndarray
+    key: np.ndarray
+    any_row: np.ndarray
+    first_x: np.ndarray  # the row of the first x that is not missing, or -1
+    first_y: np.ndarray
+    last_x: np.ndarray
+    last_y: np.ndarray
 
 
 @step
@@ -52,8 +78,8 @@ def _terms(trades: bool, x: float, y: float) -> tuple[float, float, float]:
 
 
 @step
-def _open(tally: Any, grid: Int64s, key: int, sides: int, time: int, row: int) -> None:
-    tally.opens, tally.closes = bucket_of(grid, time)
+def _open(tally: Any, opens: int, closes: int, key: int, sides: int, time: int, row: int) -> None:
+    tally.opens, tally.closes = opens, closes
     tally.high, tally.low, tally.sum, tally.other_sum, tally.count = -np.inf, np.inf, 0.0, 0.0, 0
     tally.first_time, tally.last_time, tally.first_row, tally.last_row = time, time, row, row
     tally.key, tally.sides = key, sides
@@ -102,6 +128,29 @@ def _is_one_run(codes: Int32s, times: Int64s, start: int, stop: int) -> bool:
     return not (changes or falls)
 
 
+@step
+def _add_rows(
+    trades: bool,
+    times: Int64s,
+    xs: Floats,
+    ys: Floats,
+    start: int,
+    stop: int,
+    first_row: int,
+    chosen: Int32s,
+    tallies: Tallies,
+) -> None:
+    for i in range(start, stop):
+        tally, x = tallies[np.uint32(chosen[at(i - start)])], xs[at(i)]
+        lower, term, other_term = _terms(trades, x, ys[at(i)])
+        time = times[at(i)] if len(times) else 0
+        prefetch(xs, i + 2 * BLOCK)
+        prefetch(ys, i + 2 * BLOCK)
+        prefetch(times, i + 2 * BLOCK)
+        _add(tally, x, lower, term, other_term, 1)
+        _note_time(tally, time, first_row + i)
+
+
 @loop
 def tally_rows(
     trades: bool,
@@ -109,22 +158,26 @@ def tally_rows(
     times: Int64s,
     xs: Floats,
     ys: Floats,
+    begin: int,
     first_row: int,
     grid: Int64s,
     current: OutInt32s,
+    chosen: OutInt32s,
     tallies: Tallies,
-) -> int:
-    """Fill `tallies` and return their count, or TOO_SHUFFLED if keys keep going back to earlier buckets.
+) -> tuple[int, int]:
+    """Tally from row `begin` until done or `tallies` may fill; return the row reached and the tallies used.
 
-    Empty `codes` means one key; empty `times`, that rows are in order. `current` is all -1, and has
-    `4 * (key_count + 1)` places.
+    The row is TOO_SHUFFLED if keys keep going back to earlier buckets. Empty `codes` means one key; empty
+    `times`, that rows are in order. `current` is `4 * (key_count + 1)` times -1; `chosen` is a BLOCK of scratch.
     """
-    slots, used, returns = len(current) // 4, 0, 0
-    for start in range(0, len(xs), _BLOCK):
-        stop = min(start + _BLOCK, len(xs))
+    slots, used, returns, bucketed = len(current) // 4, 0, 0, grid[0] > 0
+    opens, closes = LATEST, EARLIEST
+    for start in range(begin, len(xs), BLOCK):
+        stop = min(start + BLOCK, len(xs))
+        if used + stop - start > len(tallies):
+            return start, used
         # Most blocks of a parted table belong to one tally and have no NaN: those go at vector speed.
-        key = np.int64(slot_of(codes[start], slots - 1)) if len(codes) else 0
-        index = current[HAS_BOTH * slots + key]
+        index = current[HAS_BOTH * slots + (np.int64(slot_of(codes[start], slots - 1)) if len(codes) else 0)]
         if index >= 0 and _is_one_run(codes, times, start, stop):
             tally = tallies[index]
             earliest, latest = (times[start], times[stop - 1]) if len(times) else (0, 0)
@@ -135,74 +188,82 @@ def tally_rows(
                     _note_time(tally, earliest, first_row + start)
                     _note_time(tally, latest, first_row + stop - 1)
                     continue
+        # Choosing each row's tally first keeps the additions from waiting on one another's addresses.
         for i in range(start, stop):
-            x, y, time = xs[at(i)], ys[at(i)], times[at(i)] if len(times) else 0
+            x, y = xs[at(i)], ys[at(i)]
             key = np.int64(slot_of(codes[at(i)], slots - 1)) if len(codes) else 0
             sides = HAS_BOTH if x == x and y == y else (x == x) * HAS_X + (y == y) * HAS_Y
             index = current[at(sides * slots + key)]
-            if index < 0 or not tallies[at(index)].opens <= time <= tallies[at(index)].closes:
-                returns += index >= 0 and time < tallies[at(index)].opens
-                index = current[at(sides * slots + key)] = used
-                _open(tallies[at(index)], grid, key, sides, time, first_row + i)
+            if index < 0 or (
+                bucketed and not tallies[at(index)].opens <= times[at(i)] <= tallies[at(index)].closes
+            ):
+                time = times[i] if len(times) else 0
+                returns += index >= 0 and time < tallies[index].opens
+                if not opens <= time <= closes:
+                    opens, closes = bucket_of(grid, time)
+                index = current[sides * slots + key] = used
+                _open(tallies[used], opens, closes, key, sides, time, first_row + i)
                 used += 1
-            lower, term, other_term = _terms(trades, x, y)
-            _add(tallies[at(index)], x, lower, term, other_term, 1)
-            _note_time(tallies[at(index)], time, first_row + i)
-        if returns > 1024 + start // 8:
-            return TOO_SHUFFLED
-    return used
-
-
-@step
-def _begin(total: Any, tally: Any) -> None:
-    total.high, total.low, total.sum, total.other_sum, total.paired_sum = -np.inf, np.inf, 0.0, 0.0, 0.0
-    total.count = total.x_count = total.y_count = total.pair_count = 0
-    total.first_x = total.first_y = total.last_x = total.last_y = -1
-    total.opens, total.closes, total.key, total.row = tally.opens, tally.closes, tally.key, tally.first_row
-
-
-@step
-def _precedes(time: int, row: int, other_time: int, other_row: int) -> bool:
-    return time < other_time or (time == other_time and row < other_row)
+            chosen[at(i - start)] = index
+        _add_rows(trades, times, xs, ys, start, stop, first_row, chosen, tallies)
+        if returns > 1024 + (start - begin) // 8:
+            return TOO_SHUFFLED, used
+    return len(xs), used
 
 
 @loop
-def add_up(trades: bool, tallies: Tallies, order: Int32s, totals: Totals) -> int:
-    """Add tallies, which `order` sorts by key and bucket, into one total for each; return their count."""
-    count = 0
-    for place in range(len(order)):
-        prefetch(tallies, order[min(place + 16, len(order) - 1)])
-        tally = tallies[order[place]]
-        if count == 0 or totals[count - 1].key != tally.key or totals[count - 1].opens != tally.opens:
-            _begin(totals[count], tally)
-            count += 1
-        total = totals[count - 1]
-        total.count += tally.count
-        total.high, total.low = max(total.high, tally.high), min(total.low, tally.low)
-        if tally.sides == HAS_BOTH:
-            total.pair_count += tally.count
-            total.paired_sum += tally.sum
-            total.other_sum += tally.other_sum
-        if tally.sides & HAS_X:
-            if not total.x_count or _precedes(
-                tally.first_time, tally.first_row, total.first_x_time, total.first_x
-            ):
-                total.first_x_time, total.first_x = tally.first_time, tally.first_row
-            if not total.x_count or _precedes(
-                total.last_x_time, total.last_x, tally.last_time, tally.last_row
-            ):
-                total.last_x_time, total.last_x = tally.last_time, tally.last_row
-            total.x_count += tally.count
-        if tally.sides & HAS_Y:
-            if not total.y_count or _precedes(
-                tally.first_time, tally.first_row, total.first_y_time, total.first_y
-            ):
-                total.first_y_time, total.first_y = tally.first_time, tally.first_row
-            if not total.y_count or _precedes(
-                total.last_y_time, total.last_y, tally.last_time, tally.last_row
-            ):
-                total.last_y_time, total.last_y = tally.last_time, tally.last_row
-            total.y_count += tally.count
-            if trades:
-                total.sum += tally.sum
-    return count
+def _add_up(
+    trades: bool,
+    tallies: Tallies,
+    order: Int32s,
+    bounds: Int64s,
+    start: int,
+    stop: int,
+    sums: FloatRows,
+    counts: Int64Rows,
+    rows: Int32Rows,
+) -> None:
+    """The three outputs hold the fields of `Totals`, in its order."""
+    for i in range(start, stop):
+        high, low, total, other_total, y_total, count, pairs = -np.inf, np.inf, 0.0, 0.0, 0.0, 0, 0
+        first_x = first_y = (LATEST, 2**31)
+        last_x = last_y = (EARLIEST, -1)
+        for place in range(bounds[i], bounds[i + 1]):
+            ahead = order[min(place + 16, len(order) - 1)]
+            prefetch(tallies, ahead)
+            prefetch(tallies, ahead + 1)
+            tally = tallies[order[place]]
+            first, last = (
+                (tally.first_time, np.int64(tally.first_row)),
+                (tally.last_time, np.int64(tally.last_row)),
+            )
+            high, low, count = max(high, tally.high), min(low, tally.low), count + tally.count
+            if tally.sides == HAS_BOTH:
+                total, other_total, pairs = (
+                    total + tally.sum,
+                    other_total + tally.other_sum,
+                    pairs + tally.count,
+                )
+            if tally.sides & HAS_X:
+                first_x, last_x = first if first < first_x else first_x, last if last > last_x else last_x
+            if tally.sides & HAS_Y:
+                first_y, last_y = first if first < first_y else first_y, last if last > last_y else last_y
+                y_total += tally.sum if trades else 0.0
+        tally = tallies[order[bounds[i]]]
+        for field, value in enumerate((high, low, total, other_total, y_total)):
+            sums[field, i] = value
+        for field, number in enumerate((tally.opens, tally.closes, count, pairs)):
+            counts[field, i] = number
+        rows[0, i], rows[1, i], rows[4, i], rows[5, i] = tally.key, tally.first_row, last_x[1], last_y[1]
+        rows[2, i], rows[3, i] = first_x[1] if last_x[1] >= 0 else -1, first_y[1] if last_y[1] >= 0 else -1
+
+
+def add_up(trades: bool, tallies: np.ndarray, order: np.ndarray, bounds: np.ndarray) -> Totals:
+    """Total `i` is of the tallies `order[bounds[i]:bounds[i + 1]]`."""
+    count = len(bounds) - 1
+    blocks = [
+        empty(fields * count, dtype).reshape(fields, count)
+        for fields, dtype in ((5, "f8"), (4, "i8"), (6, "i4"))
+    ]
+    over(count, lambda start, stop: _add_up(trades, tallies, order, bounds, start, stop, *blocks))
+    return Totals(*(column for block in blocks for column in block))

@@ -70,6 +70,12 @@ def _sift(
 
 
 @step
+def _inner(number: int, last: int) -> int:
+    """The needle's bytes from 1 on, leaving out the middle one."""
+    return min(number + (number >= last // 2), last)
+
+
+@step
 def _confirm(data: Bytes, start: int, words: int, needle: Bytes, folds: Bytes, marks: OutInt64s) -> int:
     count = 0
     for word in range(words):
@@ -124,16 +130,14 @@ def mark(
     words, last = (stop - start) >> 6, len(needle) - 1
     for word in range(words):
         marks[word] = -1
-    a, b, c, checked = 0, last // 2, last, 1
-    while True:
-        count = _sift(data, start, words, needle, folds, a, b, c, marks)
-        if last < 3 or checked >= last:
-            break
+    count = _sift(data, start, words, needle, folds, 0, last // 2, last, marks)
+    for unchecked in range(1, last - 1, 3):
         if count * 8 <= words or len(needle) > _LONGEST_BY_PASSES:
             if count * len(needle) > 256 * words:
                 words = count = 0
             elif count:
                 count = _confirm(data, start, words, needle, folds, marks)
             break
-        a, b, c, checked = checked, min(checked + 1, last), min(checked + 2, last), checked + 3
+        a, b, c = _inner(unchecked, last), _inner(unchecked + 1, last), _inner(unchecked + 2, last)
+        count = _sift(data, start, words, needle, folds, a, b, c, marks)
     return count + _mark_bytewise(data, start, start + 64 * words, stop, needle, folds, borders, marks)

@@ -31,6 +31,43 @@ def _row_at(offsets: Bytes, width: int, row: int, rows: int, place: int) -> int:
     return row
 
 
+@step
+def _any_marked(marks: Bytes, first: int, stop: int, size: int) -> bool:
+    bits, stop = 0, min(stop, size)
+    for place in range(max(first, 0), stop, 56):
+        bits |= (load64(marks, place >> 3) >> (place & 7)) & ((1 << min(stop - place, 56)) - 1)
+    return bits != 0
+
+
+@step
+def _test_rows(
+    data: Bytes,
+    offsets: Bytes,
+    width: int,
+    first_row: int,
+    last_row: int,
+    start: int,
+    size: int,
+    length: int,
+    marks: Bytes,
+    found: OutBytes,
+) -> None:
+    """Rows of the usual length need one word of marks. The next stretch is fetched meanwhile."""
+    following = load(offsets, first_row, width) - start
+    for row in range(first_row, last_row):
+        first, following = following, load(offsets, row + 1, width) - start
+        places = max(following - first - length + 1, 0)
+        prefetch(data, start + size + first)
+        prefetch(offsets, row * width + 8192)
+        if places <= 56 and at(first) < at(size):
+            found[at(row)] = (load64(marks, first >> 3) >> (first & 7)) & ((1 << places) - 1) != 0
+        else:
+            found[at(row)] = _any_marked(marks, first, first + places, size)
+    found[last_row] = _any_marked(
+        marks, following, load(offsets, last_row + 1, width) - start - length + 1, size
+    )
+
+
 @loop
 def flag_rows(
     data: Bytes,
@@ -61,19 +98,14 @@ def flag_rows(
                     bits &= bits - 1
             continue
         # With many matches it is quicker to test every row's bits, since that takes no branch to mispredict.
-        row = _row_at(offsets, width, row, rows, start)
-        first = 0
-        while row < rows and at(first) < at(size):
-            prefetch(offsets, row * width + 1024)
-            following = load(offsets, row + 1, width) - start
-            places, bits = min(following - len(needle) + 1, size) - first, 0
-            while places > 56:
-                bits |= (load64(mark_bytes, first >> 3) >> (first & 7)) & ((1 << 56) - 1)
-                first, places = first + 56, places - 56
-            bits |= (load64(mark_bytes, first >> 3) >> (first & 7)) & ((1 << max(places, 0)) - 1)
-            found[at(row)] |= bits != 0
-            first, row = following, row + 1
-        row -= 1
+        first = _row_at(offsets, width, row, rows, start)
+        row = _row_at(offsets, width, first, rows, start + size - 1)
+        was_found = found[first]
+        if width == 8:
+            _test_rows(data, offsets, 8, first, row, start, size, len(needle), mark_bytes, found)
+        else:
+            _test_rows(data, offsets, 4, first, row, start, size, len(needle), mark_bytes, found)
+        found[first] |= was_found
 
 
 @loop
