@@ -94,31 +94,24 @@ class Publisher:
 
         If it raises, none of `data` was taken.
         """
-        with self._lock:
+        self._lock.acquire()  # `with` costs twice as much
+        try:
             try:
                 lane = self._lanes[table]
-                if type(data) is tuple:
-                    row = lane.check_row(data)
-                elif (row := lane.encoder.row(data)) is None:  # type: ignore[assignment]
-                    columns = lane.encoder.columns(data)
+                row = lane.check_row(data) if type(data) is tuple else lane.encoder.row(data)
+                if row is None or sequence is not None:
+                    return self._add(lane, lane.encoder.columns(data), sequence)
             except (KeyError, TypeError, DataError):
-                lane = None  # type: ignore[assignment]
-            if lane is not None:
-                if sequence is not None:
-                    self._add_sequenced(
-                        lane, columns if row is None else lane.encoder.pack_rows(row), sequence
-                    )
-                elif row is None:
-                    self._add(lane, columns)
-                elif monotonic() >= self._send_due:
-                    self._send_row(lane, row)
-                else:
-                    lane.values += row
-                    self._order += lane.tag
-                    if not self._watched:
-                        self._watch()
-                return
-        self._publish_slowly(table, data, sequence)
+                pass
+            else:
+                if monotonic() >= self._send_due:
+                    return self._send_row(lane, row)
+                lane.values += row
+                self._order += lane.tag
+                return None if self._watched else self._watch()
+        finally:
+            self._lock.release()
+        return self._publish_slowly(table, data, sequence)
 
     def _publish_slowly(self, table: str, data: Any, sequence: int | None) -> None:
         """For a table's first rows, bad data, a full outbox or an ended connection."""
@@ -131,10 +124,7 @@ class Publisher:
                 if not self._learned_new_tables():
                     raise
                 lane, columns = self._encode(table, data)
-            if sequence is None:
-                self._add(lane, columns)
-            else:
-                self._add_sequenced(lane, columns, sequence)
+            self._add(lane, columns, sequence)
 
     def _encode(self, table: str, data: Any) -> tuple[Lane, list[Cells]]:
         found = self._tables[table]
@@ -162,8 +152,10 @@ class Publisher:
             outbox.add(record)
             self._after_send(1)
 
-    def _add(self, lane: Lane, columns: list[Cells]) -> None:
-        if encoder.size_bytes(columns) > RECORD_BYTES:
+    def _add(self, lane: Lane, columns: list[Cells], sequence: int | None) -> None:
+        if sequence is not None:
+            self._add_sequenced(lane, columns, sequence)
+        elif encoder.size_bytes(columns) > RECORD_BYTES:
             for piece in encoder.split(columns, RECORD_BYTES):
                 self._send_draft()
                 self._draft.add(lane, piece)

@@ -131,7 +131,7 @@ class Stream:
         self._close_tail()
         cursor, directory = self.cursor, self.cursor.welcome.get("directory")
         plain = cursor.want.get("syms") is None and not cursor.want.get("notes_of")
-        if directory and self._direct and plain and self.connection.dealer.is_local:
+        if directory and self._direct and plain and self.connection.dealer.is_beside(cursor.welcome):
             with contextlib.suppress(OSError, ValueError):  # as in a container that lacks the directory
                 self._tail = Tail(directory, cursor.log)
         cursor.reads_files = self._tail is not None

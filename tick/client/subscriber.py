@@ -146,7 +146,7 @@ class Subscriber:
                 if note["op"] == "roll" or note.get("by_hand"):
                     items.append((after, times.date_of(note["date"])))
             elif len(found := decode.sections(record, tables, fields)) == 1:
-                items.append((after, (found[0].table.name, found[0].batch())))
+                items.append((after, (found[0].table.name, found[0])))
             else:
                 items += [
                     (at, (s.table.name, s.cut(start, stop))) for s, start, stop, at in decode.runs(found)
@@ -165,7 +165,7 @@ class Subscriber:
                     self._decode((header.position, header.end, record), items := deque[Item]())
                     yield from items
                 for section in decode.sections(record, self._tables()):
-                    yield header.end, (section.table.name, section.batch())
+                    yield header.end, (section.table.name, section)
             yield stretch[1], None
             head = self._stream.current_head(_CATCH_UP_S) if head is None else head
             stretch = self._stream.read(_CATCH_UP_S) if stretch[1] < head else None

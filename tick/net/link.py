@@ -16,6 +16,8 @@ class Transport(Protocol):
     def send(self, message: bytes, /) -> None:
         """Sends without blocking, or drops if there is no connection."""
 
+    def on_welcome(self, welcome: dict[str, Any], /) -> None: ...
+
     def reconnect(self) -> None:
         """Starts a new connection, which opens with an empty message."""
 
@@ -91,6 +93,7 @@ class Link:
             self._on_challenge(fields)
         elif fields["op"] == "welcome":
             self.welcome, self.ready = fields, True
+            self.transport.on_welcome(fields)
             for request in self._requests.values():
                 self.transport.send(request)
             self.on_welcome()

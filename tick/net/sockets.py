@@ -17,7 +17,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from tick.errors import DataError, Error, NotAuthorised, Unreachable
-from tick.net import wire
+from tick.net import shortcut, wire
 from tick.net.keys import Key, KeyRing
 
 LOOPBACK = "127.0.0.1"
@@ -69,6 +69,8 @@ class Dealer:
         self._host, self._port = parse_address(address)
         self.is_local = is_loopback(self._host)
         self._monitor: zmq.Socket[bytes] | None = None
+        self._shortcut: socket.socket | None = None
+        self._ticket = b""
         if must_answer:
             self.require_listener()
         self._open()
@@ -102,7 +104,27 @@ class Dealer:
                 return NotAuthorised(f"not authorised: {self.address} does not accept this key")
         return None
 
+    def is_beside(self, welcome: dict[str, Any]) -> bool:
+        """Whether the plant is on this host, with no chain, proxy or tunnel in between."""
+        return self.is_local and welcome.get("port") == self._port
+
+    def on_welcome(self, welcome: dict[str, Any]) -> None:
+        self._close_shortcut()
+        if welcome.get("shortcut") and "ticket" in welcome and self.is_beside(welcome):
+            self._shortcut, self._ticket = shortcut.connect(welcome["shortcut"]), welcome["ticket"]
+
+    def _close_shortcut(self) -> None:
+        if self._shortcut:
+            self._shortcut.close()
+            self._shortcut = None
+
     def send(self, message: bytes) -> None:
+        if self._shortcut and 0 < len(message) <= shortcut.MAX_RECORD_BYTES and message[0] == wire.RECORD:
+            try:
+                self._shortcut.send(self._ticket + message)
+                return
+            except OSError:
+                pass  # it is full, or the plant has gone
         try:  # noqa: SIM105  (suppress costs a microsecond)
             _send(self.socket, message, _NOBLOCK, len(message) < _SHARE_FROM_BYTES)
         except zmq.Again:
@@ -116,6 +138,7 @@ class Dealer:
         self._open()
 
     def close(self, linger_ms: int = 0) -> None:
+        self._close_shortcut()
         if self._monitor:
             self.socket.disable_monitor()
             self._monitor.close(0)
@@ -130,6 +153,9 @@ class Router:
         self._context = zmq.Context()
         self._authenticator: Any = None
         self.socket = router = self._context.socket(zmq.ROUTER)
+        self.descriptor = router.getsockopt(
+            zmq.FD
+        )  # signals a change, so ask `has_input` before waiting on it
         router.linger = 0
         router.router_mandatory = 1
         router.sndhwm = router.rcvhwm = _QUEUED_MESSAGES
@@ -168,9 +194,12 @@ class Router:
             if not is_loopback(address):
                 self.socket.bind(f"tcp://{address}:{self.port}")
 
+    def has_input(self) -> int:
+        return _get(self.socket, _EVENTS) & _POLLIN  # type: ignore[operator]
+
     def receive(self) -> tuple[bytes, bytes] | None:
         router = self.socket
-        if not _get(router, _EVENTS) & _POLLIN:  # type: ignore[operator]
+        if not self.has_input():
             return None
         received = _recv(router), _recv(router)
         while _get(router, _RCVMORE):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import secrets
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ import xxhash
 
 from tick.errors import DataError, NotAuthorised, PositionLost
 from tick.log.ledger import Source
-from tick.net import wire
+from tick.net import shortcut, wire
 from tick.net.keys import User
 from tick.net.server import Session
 from tick.plant.closing import Closing
@@ -20,6 +21,7 @@ from tick.plant.sequencer import Sequencer, check_no_cycle
 from tick.record import decode, layout
 from tick.values.schema import check_name
 
+_MOST_EARLY_RECORDS = 256
 _unpack_header = layout.HEADER.unpack_from
 
 
@@ -29,6 +31,8 @@ class Publishing(Session):
     source: Source = field(default_factory=Source)
     allowed: np.ndarray = field(default_factory=lambda: np.zeros(layout.MAX_TABLES, np.bool_))
     clock_ns: int = 0  # how often a processor's timers need a clock record
+    ticket: bytes = field(default_factory=lambda: secrets.token_bytes(shortcut.TICKET_BYTES))
+    early: dict[int, bytes] = field(default_factory=dict)  # by sequence: took the shortcut past another
 
 
 def source_id_of(name: str) -> int:
@@ -43,6 +47,7 @@ class Intake:
         self._unacknowledged: deque[tuple[int, bytes, int]] = deque()  # position, peer, sequence
         self.rows = self.records = self.duplicates = 0
         self.write_error = ""
+        self._asked_again: tuple[Publishing, int] | None = None
 
     def open(self, peer: bytes, user: User, login: dict[str, Any]) -> tuple[Publishing, dict[str, Any]]:
         ledger, instance, acknowledged = self._ledger, int(login["instance"]), int(login["acknowledged"])
@@ -108,11 +113,17 @@ class Intake:
 
     def on_record(self, session: Publishing, message: bytes, now: float) -> None:
         """Raises if the publisher is to be refused."""
+        self._take(session, message, now)
+        while session.early and (following := session.early.pop(session.source.sequence + 1, None)):
+            self._take(session, following, now)
+
+    def _take(self, session: Publishing, message: bytes, now: float) -> None:
         _, _, kind, _, _, _, date, _, source_id, sequence, note_size = _unpack_header(message)
         source = session.source
         if source_id != session.source_id or kind != (layout.DERIVED if source.is_processor else layout.ROWS):
             raise DataError("a record is not from this publisher")
-        if not self._is_next(session, sequence):
+        if sequence != source.sequence + 1:
+            self._on_out_of_turn(session, sequence, message)
             return
         try:
             if note_size or source.is_processor:
@@ -132,12 +143,15 @@ class Intake:
         self.records += 1
         self._unacknowledged.append((self._log.head, session.peer, sequence))
 
-    def _is_next(self, session: Publishing, sequence: int) -> bool:
-        """After a gap nothing is taken: the publisher's next "sync" has it send again."""
+    def _on_out_of_turn(self, session: Publishing, sequence: int, message: bytes) -> None:
         if sequence <= session.source.sequence:
             self.duplicates += 1
             self._unacknowledged.append((self._log.head, session.peer, sequence))
-        return sequence == session.source.sequence + 1
+        elif len(message) <= shortcut.MAX_RECORD_BYTES and len(session.early) < _MOST_EARLY_RECORDS:
+            session.early[sequence] = message
+        elif self._asked_again != (session, session.source.sequence):
+            self._asked_again = (session, session.source.sequence)
+            self._send(session.peer, wire.pack("again"))
 
     def _append_marked(self, session: Publishing, message: bytes, date: int, now: float) -> int:
         source, note = session.source, layout.note(message)

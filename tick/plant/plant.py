@@ -13,6 +13,7 @@ from tick.log.segments import Place
 from tick.net import wire
 from tick.net.keys import KeyRing, User
 from tick.net.server import MALFORMED, Server, Session
+from tick.net.shortcut import TICKET_BYTES
 from tick.plant.closing import Closing
 from tick.plant.intake import Intake, Publishing
 from tick.plant.outflow import Outflow, Subscribing
@@ -37,13 +38,15 @@ class Plant(Server[Session]):
         now: float,
         close_timeout_s: float = 30,
         keep_days: int | None = None,
-        directory: str | None = None,
+        direct: dict[str, Any] | None = None,
     ) -> None:
+        """`direct` has the port, directory and shortcut, for clients on this host."""
         super().__init__(keys, send)
+        self._tickets: dict[bytes, bytes] = {}
         self.sequencer, self.log, self.ledger = sequencer, sequencer.log, sequencer.ledger
         self._closing = Closing(sequencer, close_timeout_s, now)
         self.intake, self.outflow = Intake(sequencer, self._closing, send), Outflow(sequencer, send)
-        self._keep_days, self._directory = keep_days, directory
+        self._keep_days, self._direct = keep_days, direct or {}
         self._processors: dict[str, Publishing] = {}
         self._awaiting_sync: deque[tuple[int, bytes, bytes]] = deque()  # position, peer, reply
         self._urgent = 0  # a position that somebody is waiting for
@@ -59,17 +62,20 @@ class Plant(Server[Session]):
             for other in list(self.sessions.values()):
                 if isinstance(other, Publishing) and other.source is session.source:
                     self.close(other.peer)
+            self._tickets[session.ticket] = peer
+            welcome |= {"ticket": session.ticket, "shortcut": self._direct.get("shortcut")}
             if session.source.is_processor:
                 self._processors[session.source.name] = session
                 welcome["days"] = list(self.ledger.days.items())
         elif login["role"] == "subscribe":
             session, welcome = self.outflow.open(peer, user, login)
             if user is self.keys.owner:
-                welcome["directory"] = self._directory
+                welcome["directory"] = self._direct.get("directory")
         else:
             session, welcome = Session(peer, user), {}
         ledger = self.ledger
         return session, {
+            "port": self._direct.get("port"),
             "log": ledger.log,
             "epoch": ledger.epoch,
             "head": self.log.head,
@@ -82,6 +88,11 @@ class Plant(Server[Session]):
             self.outflow.close(session)
         elif isinstance(session, Publishing):
             self._processors.pop(session.source.name, None)
+            del self._tickets[session.ticket]
+
+    def on_datagram(self, datagram: bytes, now: float) -> None:
+        if peer := self._tickets.get(datagram[:TICKET_BYTES]):
+            self.on_message(peer, datagram[TICKET_BYTES:], now)
 
     def on_message(self, peer: bytes, message: bytes, now: float) -> None:
         session = self.sessions.get(peer)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
+import select
 import threading
 from collections.abc import Callable, Mapping
 from time import monotonic
@@ -14,7 +16,7 @@ from tick.log import selection
 from tick.log.files import Directory
 from tick.log.segments import Place
 from tick.log.tail import LARGE_RECORD_BYTES
-from tick.net import wire
+from tick.net import shortcut, wire
 from tick.net.connection import Connection
 from tick.net.sockets import Dealer, Router, allow_many_sockets, wait_readable, yield_core
 from tick.plant import sequencer
@@ -25,6 +27,8 @@ from tick.process.alarm import Alarm
 from tick.process.service import Listen
 
 _MESSAGES_PER_TURN = 16
+_MOST_DATAGRAMS = 1_024
+_DATAGRAM_BYTES = shortcut.TICKET_BYTES + shortcut.MAX_RECORD_BYTES
 _TIME_STEP_S = 0.01
 _IDLE_NAP_S = 0.1
 
@@ -75,52 +79,79 @@ class PlantService:
         selection.compile_kernels()
         log = sequencer.Sequencer(files, tables, Calendar(roll_at), clock)
         self._router = Router(listen.host, listen.port, keys)
-        self._plant = Plant(log, keys, self._router.send, monotonic(), directory=directory, **options)
+        self._shortcut = shortcut.listen()
+        name = self._shortcut and self._shortcut.getsockname()
+        direct = {"port": self._router.port, "directory": directory, "shortcut": name}
+        self._plant = Plant(log, keys, self._router.send, monotonic(), direct=direct, **options)
         self._syncer = Syncer(files.sync)
+        self._poller = select.poll()
+        for source in filter(None, (self._shortcut, self._router.descriptor, self._syncer.alarm.descriptor)):
+            self._poller.register(source, select.POLLIN)
+        self._poll_until = self._last_record = self._time_due = 0.0
         self.address, self.stopping = self._router.address, False
 
     def serve(self) -> None:
-        plant, receive, syncer = self._plant, self._router.receive, self._syncer
-        time_due = poll_until = last_arrival = 0.0
+        plant, syncer = self._plant, self._syncer
         while not self.stopping:
-            for _ in range(_MESSAGES_PER_TURN):
-                received = receive()
-                now = monotonic()
-                if received is None:
-                    break
-                peer, message = received
-                plant.on_message(peer, message, now)
-                if message and message[0] == wire.RECORD:
-                    if now - last_arrival < POLL_S and len(message) < LARGE_RECORD_BYTES:
-                        poll_until = now + POLL_S
-                        yield_core()  # the subscriber may be waiting for this core
-                    last_arrival = now
-                if syncer.outcome or len(message) >= LARGE_RECORD_BYTES:
-                    break
+            more = self._take_messages()
+            now = monotonic()
             if syncer.outcome:
                 self._finish_sync(now)
-            if now >= time_due:
-                time_due = now + _TIME_STEP_S
+            if now >= self._time_due:
+                self._time_due = now + _TIME_STEP_S
                 plant.on_time(now)
             if not syncer.busy and plant.wants_sync(now):
                 syncer.begin(plant.log.end())
             if plant.outflow.behind:
                 plant.serve_one_behind()
-            elif received is None:
-                if now < poll_until:
-                    yield_core()
-                else:
-                    time_due = 0 if self._slept_undisturbed() else time_due
+            elif not more and not self._router.has_input():  # asked last, as a send can use up the signal
+                self._await_input()
         self._drain()
 
-    def _slept_undisturbed(self) -> bool:
-        plant, alarm = self._plant, self._syncer.alarm
-        unsynced = plant.log.synced < plant.log.head
-        nap_s = min(plant.clock_due_s(), SYNC_EVERY_S / 2 if unsynced else _IDLE_NAP_S)
-        ready = wait_readable([self._router.socket, alarm.descriptor], nap_s)
-        if alarm.descriptor in ready:
-            alarm.clear()
-        return not ready
+    def _take_messages(self) -> bool:
+        """A bounded turn. True if there may be more."""
+        for _ in range(_MESSAGES_PER_TURN):
+            if (received := self._router.receive()) is None:
+                return False
+            self._take_datagrams()  # any that its sender sent earlier are there by now
+            peer, message = received
+            self._plant.on_message(peer, message, now := monotonic())
+            if len(message) >= LARGE_RECORD_BYTES:
+                break
+            if message and message[0] == wire.RECORD:
+                self._after_small_record(now)
+        return True
+
+    def _take_datagrams(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_MOST_DATAGRAMS if self._shortcut else 0):
+                self._take_datagram()
+
+    def _take_datagram(self) -> None:
+        datagram = self._shortcut.recv(_DATAGRAM_BYTES)  # type: ignore[union-attr]
+        self._plant.on_datagram(datagram, now := monotonic())
+        self._after_small_record(now)
+
+    def _after_small_record(self, now: float) -> None:
+        if now - self._last_record < POLL_S:
+            self._poll_until = now + POLL_S
+            yield_core()  # the subscriber may be waiting for this core
+        self._last_record = now
+
+    def _await_input(self) -> None:
+        poll, plant, alarm = self._poller.poll, self._plant, self._syncer.alarm
+        while not (ready := poll(0)) and monotonic() < self._poll_until:
+            yield_core()
+        if not ready:
+            unsynced = plant.log.synced < plant.log.head
+            ready = poll(1_000 * min(plant.clock_due_s(), SYNC_EVERY_S / 2 if unsynced else _IDLE_NAP_S))
+        for descriptor, _ in ready:
+            if descriptor == alarm.descriptor:
+                alarm.clear()
+            elif descriptor != self._router.descriptor:
+                self._take_datagram()
+        if not ready:
+            self._time_due = 0
 
     def _finish_sync(self, now: float) -> None:
         outcome = self._syncer.take()
@@ -131,6 +162,7 @@ class PlantService:
 
     def _drain(self) -> None:
         deadline = monotonic() + 1
+        self._take_datagrams()
         while monotonic() < deadline and (received := self._router.receive()):
             self._plant.on_message(*received, monotonic())
         self._plant.log.sync()

@@ -19,8 +19,12 @@ from tick.values.cells import DTYPES, Cells
 from tick.values.schema import TYPES, suggest
 
 _STAMP_ME = layout.STAMP_ME.to_bytes(8, "little", signed=True)
-_PLAIN_TEXT = (pa.string(), pa.large_string())
-_FEW_SYMBOLS = 150  # below this, looking each one up beats NumPy's cost per call
+_READY_TYPES = {kind: (arrow_type,) for kind, arrow_type in TYPES.items()} | {
+    "symbol": (pa.string(), pa.large_string(), TYPES["symbol"]),
+    "string": (pa.string(), pa.large_string()),
+}
+_COLUMN_TYPES = (np.ndarray, list, Column)
+_FEW_SYMBOLS = 250  # below this, looking each one up beats NumPy's cost per call
 
 
 class Encoder:
@@ -40,6 +44,8 @@ class Encoder:
         }
         self._names = frozenset(table.kinds)
         self._untimed_names = self._names - {"time"}
+        self._planned: pa.Schema | None = None  # the last Arrow schema seen, and where it has each column
+        self._plan: list[tuple[str, str, int]] = []
         self._values = operator.itemgetter(*table.kinds)
 
     def row(self, data: Any) -> rows.Row | None:
@@ -65,50 +71,74 @@ class Encoder:
 
     def columns(self, data: Any) -> list[Cells]:
         """Every column of the table, from anything that `publish` takes. They share no memory with it."""
-        if type(data) is not dict or not tables.is_column(data.get("sym")):
-            if (row := self.row(data)) is not None:
-                return self.pack_rows(row)
-            if isinstance(data, list):
-                return self.pack_rows([value for item in data for value in self._listed_row(item)])
-            data = self._named_columns(data)
-        self._check_names(data.keys())
-        count = self._length(data)
-        columns = [
-            self._column(name, kind, data[name]) if count and name in data else _absent(name, kind, count)
-            for name, kind in self.table.kinds.items()
-        ]
-        if self._strings and count and _text_sizes(columns).max() > layout.MAX_ROW_TEXT_BYTES:
+        if type(data) is pa.RecordBatch:
+            columns = self._from_record_batch(data)
+        elif type(data) is dict and type(data.get("sym")) in _COLUMN_TYPES:
+            columns = self._from_named(data)
+        elif (row := self.row(data)) is not None:
+            return self.pack_rows(row)
+        elif isinstance(data, list):
+            return self._from_rows(data)
+        else:
+            columns = self._from_table(data)
+        if self._strings and columns[0].values and _text_sizes(columns).max() > layout.MAX_ROW_TEXT_BYTES:
             raise rows.too_much_text(self.table)
         return columns
 
-    def batch(self, data: Any) -> Batch:
-        return Batch.of(self.table.kinds, self.columns(data))
+    def _from_rows(self, data: list[Any]) -> list[Cells]:
+        values: list[Any] = []
+        for item in data:
+            row = self.check_row(item) if type(item) is tuple else self.row(item)
+            if row is None:
+                raise DataError(f"table {self.table.name!r}: {item!r:.60} is not a row")
+            values += row
+        return self.pack_rows(values)
 
-    def _listed_row(self, item: Any) -> rows.Row:
-        row = self.check_row(item) if type(item) is tuple else self.row(item)
-        if row is None:
-            raise DataError(f"table {self.table.name!r}: {item!r:.60} is not a row")
-        return row
+    def _from_named(self, data: Mapping[str, Any]) -> list[Cells]:
+        self._check_names(data.keys())
+        count = self._length(data)
+        return [
+            self._column(name, kind, data[name]) if count and name in data else _absent(name, kind, count)
+            for name, kind in self.table.kinds.items()
+        ]
 
-    def _named_columns(self, data: Any) -> Mapping[str, Any]:
+    def _from_table(self, data: Any) -> list[Cells]:
         if isinstance(data, Batch):
-            return data.columns()
+            return self._from_named(data.columns())
         if isinstance(data, Mapping | np.ndarray):
-            return tables.named_columns(data)
+            return self._from_named(tables.named_columns(data))
         pandas = sys.modules.get("pandas")
         if pandas and isinstance(data, pandas.DataFrame):  # much quicker than Arrow's own conversion
             if any(name in self.table.kinds and name not in data for name in data.index.names):
                 data = data.reset_index()
-            names, columns = list(data.columns), [column for _, column in data.items()]
-        else:
-            try:
-                table = data if isinstance(data, pa.RecordBatch) else tables.to_arrow(data)
-            except DataError as error:
-                raise DataError(f"table {self.table.name!r}: {error}") from None
-            names, columns = table.schema.names, table.columns
+            self._check_distinct(list(data.columns))
+            return self._from_named({name: _unwrapped(series) for name, series in data.items()})
+        try:
+            table = tables.to_arrow(data)
+        except DataError as error:
+            raise DataError(f"table {self.table.name!r}: {error}") from None
+        batches = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
+        pieces = [self._from_record_batch(batch) for batch in batches]
+        return pieces[0] if len(pieces) == 1 else [cells.concat(one) for one in zip(*pieces, strict=True)]
+
+    def _from_record_batch(self, batch: pa.RecordBatch) -> list[Cells]:
+        if self._planned is None or not batch.schema.equals(self._planned):
+            names = batch.schema.names
+            self._check_distinct(names)
+            self._check_names(set(names))
+            self._plan = [(n, k, names.index(n) if n in names else -1) for n, k in self.table.kinds.items()]
+            self._planned = batch.schema
+        count = batch.num_rows
+        return [
+            self._from_arrow(name, kind, batch.column(at))
+            if count and at >= 0
+            else _absent(name, kind, count)
+            for name, kind, at in self._plan
+        ]
+
+    def _check_distinct(self, names: list[str]) -> None:
         if len(set(names)) < len(names):
             raise DataError(f"{self.table.where(max(names, key=names.count))} is given twice")
-        return dict(zip(names, columns, strict=True))
 
     def _check_names(self, names: Collection[str]) -> None:
         if names == self._untimed_names or names == self._names:
@@ -142,8 +172,9 @@ class Encoder:
                 values = values.tolist()
         if isinstance(values, list | tuple):
             return self._from_python(name, kind, values)
-        ready = type(values) is Column and values.kind == kind
-        return self._checked(name, values.cells if ready else self._from_arrow(name, kind, values))
+        if type(values) is Column and values.kind == kind:
+            return self._checked(name, values.cells)
+        return self._from_arrow(name, kind, values)
 
     def _from_python(self, name: str, kind: str, values: Sequence[Any]) -> Cells:
         try:
@@ -159,19 +190,30 @@ class Encoder:
         return scalars.pack(kind, list(map(self._converters[name], values)))
 
     def _from_arrow(self, name: str, kind: str, values: Any) -> Cells:
-        if not isinstance(values, tables.Column) or values.type != TYPES[kind]:
-            where = self.table.where(name)
-            if kind == "symbol":
-                values = tables.to_column(values, where)
-            if kind != "symbol" or values.type not in _PLAIN_TEXT:
-                plain = kind == "symbol" and not pa.types.is_dictionary(values.type)
-                values = tables.cast_exactly(values, TYPES["string" if plain else kind], where, self._zone)
-        if isinstance(values, pa.ChunkedArray):
-            values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        if not isinstance(values, pa.Array) or values.type not in _READY_TYPES[kind]:
+            values = self._cast(name, kind, values)
         try:
-            return cells.from_arrow(values, kind)
-        except (DataError, pa.ArrowException) as error:
-            raise DataError(f"{self.table.where(name)}: {error}") from None
+            if (
+                kind == "symbol"
+                and len(values) <= _FEW_SYMBOLS
+                and not isinstance(values, pa.DictionaryArray)
+            ):
+                return self._from_python(name, kind, values.to_pylist())
+            column = cells.from_arrow(values, kind)
+        except (ValueError, pa.ArrowException) as error:
+            named = str(error).startswith("table ")
+            raise DataError(str(error) if named else f"{self.table.where(name)}: {error}") from None
+        return self._checked(name, column) if name in ("time", "sym") else column
+
+    def _cast(self, name: str, kind: str, values: Any) -> pa.Array:
+        where = self.table.where(name)
+        if kind == "symbol":
+            values = tables.to_column(values, where)
+            kind = kind if pa.types.is_dictionary(values.type) else "string"
+        values = tables.cast_exactly(values, TYPES[kind], where, self._zone)
+        if isinstance(values, pa.ChunkedArray):
+            return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        return values
 
     def _checked(self, name: str, column: Cells) -> Cells:
         if name != "time" and name != "sym":
@@ -185,6 +227,18 @@ class Encoder:
                 for extreme in (earliest, latest):
                     self._converters[name](None if extreme == layout.STAMP_ME else extreme)
         return column if column.valid is None else column._replace(valid=None)
+
+
+def _unwrapped(series: Any) -> Any:
+    """A pandas column's own array. In pandas, NaN is null."""
+    if not isinstance(series.dtype, np.dtype):
+        return series.array
+    values = series.to_numpy()
+    return (
+        series
+        if values.dtype.kind == "O" or (values.dtype.kind == "f" and np.isnan(values).any())
+        else values
+    )
 
 
 def _absent(name: str, kind: str, count: int) -> Cells:

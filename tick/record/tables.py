@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ class Table:
     name: str
     kinds: dict[str, str]
     required: int  # the columns that it began with; later ones may be left out
+    plans: dict[bytes, Any] = field(default_factory=dict, repr=False)  # the decoder's cache
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -85,7 +86,7 @@ def kinds_of(schemas: Mapping[str, pa.Schema]) -> dict[str, dict[str, str]]:
     """Users' schemas in the form that crosses a socket."""
     if not isinstance(schemas, Mapping) or not all(isinstance(s, pa.Schema) for s in schemas.values()):
         raise DataError("tables must be a dict of each table's name and its tick.schema(...)")
-    return {name: {field.name: type_name(field.type) for field in fields} for name, fields in schemas.items()}
+    return {name: {one.name: type_name(one.type) for one in fields} for name, fields in schemas.items()}
 
 
 def _new(name: str, kinds: dict[str, str], tables: Mapping[str, Table]) -> Table:

@@ -40,12 +40,15 @@ class Batch:
     a column nobody reads costs nothing.
     """
 
-    __slots__ = ("_rows", "cells", "kinds")
+    __slots__ = ("_column", "kinds", "rows")
 
     def __init__(self, kinds: Mapping[str, str], rows: int, column: Callable[[str], Cells]) -> None:
         self.kinds = kinds
-        self.cells = column
-        self._rows = rows
+        self.rows = rows
+        self._column = column
+
+    def cells(self, name: str) -> Cells:
+        return self._column(name)
 
     @classmethod
     def of(cls, kinds: Mapping[str, str], columns: Sequence[Cells]) -> Batch:
@@ -73,10 +76,10 @@ class Batch:
         return cls.of(kinds, [cells.concat([b._or_nulls(name, kinds) for b in batches]) for name in kinds])
 
     def _or_nulls(self, name: str, kinds: Mapping[str, str]) -> Cells:
-        return self.cells(name) if name in self.kinds else cells.nulls(kinds[name], self._rows)
+        return self.cells(name) if name in self.kinds else cells.nulls(kinds[name], self.rows)
 
     def __len__(self) -> int:
-        return self._rows
+        return self.rows
 
     def __contains__(self, name: object) -> bool:
         return name in self.kinds
@@ -88,7 +91,7 @@ class Batch:
             column.flags.writeable = False
             return column
         if isinstance(key, slice) and key.step is None:
-            start, stop, _ = key.indices(self._rows)
+            start, stop, _ = key.indices(self.rows)
             stop = max(start, stop)
             return Batch(self.kinds, stop - start, lambda name: self.cells(name).cut(start, stop))
         rows = self._row_numbers(key)
@@ -96,14 +99,14 @@ class Batch:
 
     def _row_numbers(self, key: Any) -> np.ndarray:
         if isinstance(key, slice):
-            return np.arange(self._rows)[key]
+            return np.arange(self.rows)[key]
         chosen = np.ma.filled(key, False)
         if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "biu"):
             raise DataError("index a batch with a column name, a slice, a mask or row numbers")
         if chosen.dtype != bool:
             return chosen.astype(np.int64)
-        if len(chosen) != self._rows:
-            raise DataError(f"a mask of {len(chosen)} values does not fit a batch of {self._rows} rows")
+        if len(chosen) != self.rows:
+            raise DataError(f"a mask of {len(chosen)} values does not fit a batch of {self.rows} rows")
         return np.flatnonzero(chosen)
 
     def columns(self, *names: str) -> dict[str, Column]:
@@ -148,7 +151,7 @@ class Batch:
 
     def __repr__(self) -> str:
         columns = "".join(f"\n  {name}: {self[:5][name]}" for name in self.kinds)
-        return f"Batch of {self._rows} rows{columns}"
+        return f"Batch of {self.rows} rows{columns}"
 
 
 def _nearest_kind(name: str, arrow_type: pa.DataType) -> str:

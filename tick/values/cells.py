@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -124,21 +125,27 @@ def _from_dictionary(array: pa.DictionaryArray) -> Cells:
 
 
 def _from_text(array: pa.Array, kind: str, valid: bytes | None) -> Cells:
-    import pyarrow.compute as pc
-
     array.validate(full=True)
     _, offset_buffer, data = array.buffers()
-    offset_type = np.int32 if array.type == pa.string() else np.int64
+    offset_type = np.int32 if isinstance(array, pa.StringArray) else np.int64
     offsets = np.frombuffer(offset_buffer, offset_type)[array.offset : array.offset + len(array) + 1]
     lengths = offsets[1:] - offsets[:-1]
-    text = data[int(offsets[0]) : int(offsets[-1])].to_pybytes() if data else b""
+    text = bytes(memoryview(data or b"")[offsets[0] : offsets[-1]])
     if kind == "string":
         return Cells(lengths.astype(np.uint32).tobytes(), 4, valid, text)
     if 0 in text:
         raise DataError("a symbol holds a zero byte")
-    width = symbol_width(int(lengths.max()))
-    padded = pc.ascii_rpad(array, width, "\0")  # counts bytes, whatever they spell
-    return Cells(padded.buffers()[2][: width * len(array)].to_pybytes(), width, valid)
+    width = symbol_width(int(lengths[lengths.argmax()]))
+    # Each symbol and what follows it in one read, then a mask over what follows.
+    windows = np.ndarray(len(text) + 1, f"V{width}", text + bytes(width), strides=(1,))
+    words = windows[offsets[:-1] - offsets[0]].view(np.uint64)
+    words &= _masks(width).take(lengths).view(np.uint64)
+    return Cells(words.tobytes(), width, valid)
+
+
+@functools.cache
+def _masks(width: int) -> np.ndarray:
+    return (np.tri(width + 1, width, -1, np.uint8) * 255).view(f"V{width}").ravel()
 
 
 def bitmap(flags: Any) -> pa.Buffer:

@@ -14,12 +14,13 @@ from tick.values.schema import TYPES, type_name
 from tick.values.times import as_date, instant, nanoseconds
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_ONE_VALUE = (str, bytes, dict, pa.Scalar)
 Column = pa.Array | pa.ChunkedArray
 
 
 def is_column(value: Any) -> bool:
     """Whether a value holds many values, as opposed to being one."""
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping | pa.Scalar)
+    return hasattr(value, "__len__") and not isinstance(value, _ONE_VALUE)
 
 
 def to_arrow(data: Any) -> pa.Table:
@@ -32,7 +33,8 @@ def to_arrow(data: Any) -> pa.Table:
             named_index = any(name is not None and name not in data for name in data.index.names)
             return pa.Table.from_pandas(data.reset_index() if named_index else data, preserve_index=False)
         if hasattr(data, "to_arrow"):
-            return pa.table(data.to_arrow())
+            table = data.to_arrow()
+            return table if isinstance(table, pa.Table) else pa.table(table)
         if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
             return pa.table(data)
     except _ARROW_ERRORS as error:
