@@ -1,5 +1,5 @@
 """Benchmarks of the analytics kernels."""
 
-from bench.kernels import targets
+from bench.kernels import grid, targets
 
-JOBS = {**targets.JOBS}
+JOBS = {**targets.JOBS, "grid": grid.job}

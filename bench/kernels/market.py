@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import string
 
 import numpy as np
 import pyarrow as pa
 
-from hdb.kernels.columns.gather import gather
+from hdb.kernels.columns.gather import gather, take
 from hdb.kernels.columns.ordering import order_by
-from hdb.kernels.columns.views import numbers
 from tick.values.times import SECOND, instant
 
 OPEN, SESSION = instant("2026-01-02T14:30:00Z"), 23_400 * SECOND
@@ -22,6 +22,7 @@ _WORDS = (
 )
 
 
+@functools.cache
 def tickers(count: int) -> pa.Array:
     names = (
         "".join(name) for size in (3, 4, 5) for name in itertools.product(string.ascii_uppercase, repeat=size)
@@ -29,13 +30,20 @@ def tickers(count: int) -> pa.Array:
     return pa.array(sorted(itertools.islice(names, count)))
 
 
+@functools.cache
+def _urn(symbols: int) -> np.ndarray:
+    weights = np.cumsum(1 / np.arange(1, symbols + 1))
+    ranks = weights.searchsorted(
+        np.linspace(0, weights[-1], 1 << 23 if symbols > 10_000 else 1 << 19, endpoint=False)
+    )
+    return np.random.default_rng(0).permutation(symbols).astype(np.int32)[ranks]
+
+
 def ticks(kind: str, rows: int, symbols: int = 2_000, order: str = "time-ordered") -> pa.Table:
     """Trades or quotes with Zipf-distributed symbols. No two times tie, since the peers differ over ties."""
     random = np.random.default_rng([rows, kind == "trade"])
-    weights = np.cumsum(1 / np.arange(1, symbols + 1))
-    urn = weights.searchsorted(np.linspace(0, weights[-1], 1 << 23, endpoint=False))
-    urn = np.random.default_rng(0).permutation(symbols).astype(np.int32)[urn]
-    codes = numbers(gather(pa.array(urn), random.integers(0, len(urn), rows, np.int32)))
+    urn = _urn(symbols)
+    codes = take(urn, random.integers(0, len(urn), rows, np.int32))
     times = random.integers(1, 2 * SESSION // rows, rows)
     times[0] += OPEN
     np.cumsum(times, out=times)

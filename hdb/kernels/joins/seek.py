@@ -9,8 +9,10 @@ import numpy as np
 from hdb.kernels.columns.ordering import Ordering
 from hdb.kernels.columns.views import empty
 from hdb.kernels.runtime.loops import Int64s, OutInt32s, at, clamped, loop, step
-from hdb.kernels.runtime.machine import count_up_to, prefetch, shifted
+from hdb.kernels.runtime.machine import choose, prefetch, shifted
 from hdb.kernels.runtime.pool import over
+
+_BLOCK = 32
 
 
 class Want(enum.IntEnum):
@@ -22,25 +24,65 @@ class Want(enum.IntEnum):
 
 
 @step
-def seek(times: Int64s, place: int, end: int, limit: int) -> int:
-    """The first place from `place` to `end` whose time is past `limit`. Near is cheap, far is logarithmic."""
-    for _ in range(4):
-        if place + 16 > end:
-            break
-        count = count_up_to(times, place, limit)
-        place += count
-        if count < 16:
-            return place
-    stride = 16
-    while place + stride <= end and times[at(place + stride - 1)] <= limit:
+def _halve(times: Int64s, place: int, half: int, limit: int) -> int:
+    return choose(times[at(place + half - 1)] <= limit, place + half, place)
+
+
+@step
+def _gallop(times: Int64s, place: int, end: int, limit: int, stride: int) -> int:
+    """A place up to `end` that is past every time at or before `limit`, and not far past."""
+    while place + stride < end and times[at(place + stride)] <= limit:
         place += stride
-        stride *= 4
-    size = min(stride, end - place)
-    while size > 1:
-        half = size >> 1
-        place += half if times[at(place + half - 1)] <= limit else 0
-        size -= half
-    return place + (size == 1 and times[at(place)] <= limit)
+        stride *= 2
+    return min(place + stride, end)
+
+
+@step
+def _seek_block(
+    times: Int64s,
+    first: int,
+    stop: int,
+    shift: int,
+    right_times: Int64s,
+    place: int,
+    size: int,
+    out: OutInt32s,
+) -> None:
+    """Binary searches among `size` right rows from `place`, four at a time so that their waits overlap."""
+    for i in range(first, stop, 4):
+        j, k, m = min(i + 1, stop - 1), min(i + 2, stop - 1), min(i + 3, stop - 1)
+        for line in range(0, 64, 8):
+            prefetch(right_times, place + size + (i - first) * 16 + line)
+        limit_i, limit_j = shifted(times[at(i)], shift), shifted(times[at(j)], shift)
+        limit_k, limit_m = shifted(times[at(k)], shift), shifted(times[at(m)], shift)
+        a = b = c = d = place
+        choices = size + 1
+        while choices > 1:
+            half = choices >> 1
+            a, b = _halve(right_times, a, half, limit_i), _halve(right_times, b, half, limit_j)
+            c, d = _halve(right_times, c, half, limit_k), _halve(right_times, d, half, limit_m)
+            choices -= half
+        out[at(i)], out[at(j)], out[at(k)], out[at(m)] = a, b, c, d
+
+
+@step
+def _walk_block(
+    times: Int64s,
+    first: int,
+    stop: int,
+    shift: int,
+    right_times: Int64s,
+    place: int,
+    size: int,
+    out: OutInt32s,
+) -> None:
+    """The same by plain steps, which is quicker when most left rows need none."""
+    end = place + size
+    for i in range(first, stop):
+        limit = shifted(times[at(i)], shift)
+        while place < end and right_times[at(place)] <= limit:
+            place += 1
+        out[at(i)] = place
 
 
 @loop
@@ -58,17 +100,20 @@ def _seek_runs(
 ) -> None:
     for index in range(len(edges) - 1):
         begin = place = right_starts[index]
-        end = right_ends[index]
-        for i in range(max(edges[index], start), min(edges[index + 1], stop)):
-            limit = shifted(times[at(i)], shift)
-            if place < end and right_times[at(place)] <= limit:
-                prefetch(right_times, place + 256)
-                prefetch(right_times, place + 264)
-                place = seek(right_times, place + 1, end, limit)
-            if want == Want.LAST_UP_TO.value:
-                out[at(i)] = place - 1 if place > begin else -1
+        end, stride, last = right_ends[index], 1, min(edges[index + 1], stop)
+        for first in range(max(edges[index], start), last, _BLOCK):
+            block_end = min(first + _BLOCK, last)
+            size = _gallop(right_times, place, end, shifted(times[block_end - 1], shift), stride) - place
+            if size > _BLOCK // 2:
+                _seek_block(times, first, block_end, shift, right_times, place, size, out)
             else:
-                out[at(i)] = place if place < end or want == Want.BOUNDARY.value else -1
+                _walk_block(times, first, block_end, shift, right_times, place, size, out)
+            passed = out[block_end - 1] - place
+            place, stride = place + passed, passed + (passed >> 1) + 1
+            if want != Want.BOUNDARY.value:
+                none, back = (begin, 1) if want == Want.LAST_UP_TO.value else (end, 0)
+                for i in range(first, block_end):
+                    out[at(i)] = -1 if out[at(i)] == none else out[at(i)] - back
 
 
 class Runs:

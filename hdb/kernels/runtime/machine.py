@@ -100,15 +100,15 @@ def equal_bytes(typing: Any, data: Any, index: Any, byte: Any, fold: Any) -> Any
 
 
 @intrinsic
-def count_up_to(typing: Any, times: Any, index: Any, limit: Any) -> Any:
-    """How many of the 16 int64 from `times[index]` are at most `limit`, without a branch."""
+def choose(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice that LLVM must not turn into a branch, which would be mispredicted half the time."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        block = builder.load(_pointer(context, builder, signature, args, ir.VectorType(_WORD, 16)), align=8)
-        within = builder.icmp_signed("<=", block, _splat(builder, args[2], 16))
-        return builder.ctpop(builder.zext(builder.bitcast(within, ir.IntType(16)), _WORD))
+        choice = builder.select(*args)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
 
-    return types.int64(times, types.int64, types.int64), emit
+    return types.int64(types.boolean, types.int64, types.int64), emit
 
 
 def _float_operation(emit_value: Any) -> Any:

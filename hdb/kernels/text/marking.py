@@ -63,8 +63,8 @@ def _sift(
         place = start + 64 * word
         prefetch(data, place + 2048)
         bits = equal_bytes(data, place + a, byte_a, fold_a) & equal_bytes(data, place + b, byte_b, fold_b)
-        bits &= equal_bytes(data, place + c, byte_c, fold_c) & marks[word]
-        marks[word] = bits
+        bits &= equal_bytes(data, place + c, byte_c, fold_c) & marks[at(word)]
+        marks[at(word)] = bits
         count += count_ones(bits)
     return count
 

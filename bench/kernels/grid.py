@@ -1,0 +1,124 @@
+"""The as-of join in every combination of size, symbol count, row order, input form and shape.
+
+Here every engine starts from the same frames in the user's hands, so converting them is part of its time.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from bench.kernels import market
+from bench.kernels.cases import ASOF_SQL, pandas_asof, polars_asof
+from bench.kernels.peers import to_rayforce
+from bench.kernels.timing import best_ms, check_same, chosen, fingerprint
+from bench.report import Result
+from hdb.kernels import asof_join
+from hdb.kernels.runtime.pool import threads
+from tick.values.tables import to_arrow
+
+SYMBOLS = (1, 2_000, 500_000)
+SHAPES = ("few trades", "few quotes")
+FORMS = tuple(
+    f"{library} {symbols}" for symbols in ("symbols", "text") for library in ("pyarrow", "pandas", "polars")
+)
+_SECONDS = 0.05
+
+
+def _as_form(table: pa.Table, form: str) -> Any:
+    import polars as pl
+
+    library, symbols = form.split()
+    if symbols == "text":
+        table = table.set_column(1, "sym", table["sym"].cast(pa.large_string()))
+    if library == "pandas":
+        return table.to_pandas(split_blocks=True)
+    return pl.from_arrow(table) if library == "polars" else table
+
+
+def _polars(engine: str, trade: Any, quote: Any, order: str) -> Any:
+    import polars as pl
+
+    sides = [pl.DataFrame(side).lazy() for side in (trade, quote)]
+    return polars_asof(*(side.sort("time") if order == "shuffled" else side for side in sides)).collect(
+        engine=engine
+    )
+
+
+def _pandas(trade: Any, quote: Any, order: str) -> Any:
+    import pandas as pd
+
+    trade, quote = (side if isinstance(side, pd.DataFrame) else side.to_pandas() for side in (trade, quote))
+    if trade["sym"].dtype != quote["sym"].dtype:  # merge_asof refuses categories that differ
+        trade = trade.assign(sym=trade["sym"].cat.set_categories(quote["sym"].cat.categories))
+    return pandas_asof(pd, trade, quote)
+
+
+@functools.cache
+def _duckdb_connection() -> Any:
+    import duckdb
+
+    connection = duckdb.connect(config={"threads": threads()})
+    connection.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
+    return connection
+
+
+def _duckdb(trade: Any, quote: Any, order: str) -> Any:
+    return _duckdb_connection().sql(ASOF_SQL).to_arrow_table()  # it finds the frames by their names
+
+
+def _rayforce(trade: Any, quote: Any, order: str) -> Any:
+    return to_rayforce(to_arrow(trade)).asof_join(to_rayforce(to_arrow(quote)), on=["sym", "time"]).execute()
+
+
+PEERS: dict[str, Callable[[Any, Any, str], Any]] = {
+    "polars": functools.partial(_polars, "in-memory"),
+    "polars streaming": functools.partial(_polars, "streaming"),
+    "pandas": _pandas,
+    "DuckDB": _duckdb,
+    "Rayforce": _rayforce,
+}
+
+
+def _cell(work: str, trade: Any, quote: Any, order: str) -> Result:
+    expected = fingerprint(asof_join(trade, quote), ("bid", "ask"))
+    result = Result("grid", work, "ms", best_ms(lambda: asof_join(trade, quote), _SECONDS)[0], {}, 1)
+    for peer in chosen(PEERS):
+        try:
+            result.peers[peer], answer = best_ms(
+                functools.partial(PEERS[peer], trade, quote, order), _SECONDS
+            )
+        except ImportError:
+            result.peers[peer] = None
+            continue
+        check_same(peer, fingerprint(answer, ("bid", "ask")), expected)
+        del answer
+    return result
+
+
+def cells(rows: int, symbols: int, order: str, shape: str, forms: Sequence[str] = FORMS) -> Iterator[Result]:
+    """The larger side has `rows` rows, and the other a tenth as many."""
+    sizes = (rows // 10, rows) if shape == "few trades" else (rows, rows // 10)
+    tables = [
+        market.ticks(kind, size, symbols, order) for kind, size in zip(("trade", "quote"), sizes, strict=True)
+    ]
+    for form in forms:
+        work = f"{rows:,} rows, {symbols:,} symbols, {order}, {shape}, {form}"
+        yield _cell(work, *(_as_form(table, form) for table in tables), order)
+
+
+def job(scale: float) -> list[Result]:
+    """Every cell, then the worst again. `scale` shrinks only the largest size."""
+    sizes = sorted({1_000, 1_000_000, max(int(100_000_000 * scale), 1_000)})
+    results = [
+        cell
+        for options in itertools.product(sizes, SYMBOLS, market.ORDERS, SHAPES)
+        for cell in cells(*options)
+    ]
+    worst = min(results, key=lambda result: result.ratio or float("inf"))
+    return [*results, dataclasses.replace(worst, note="the worst cell")]
