@@ -1,5 +1,6 @@
 """A checked tickplant.toml, and where everything that it describes is to be found."""
 
+# ruff: noqa: RUF012  (pydantic copies defaults)
 from __future__ import annotations
 
 from pathlib import Path

@@ -1,5 +1,6 @@
 """The sections of tickplant.toml. Paths are relative to that file."""
 
+# ruff: noqa: RUF012  (pydantic copies defaults)
 from __future__ import annotations
 
 from pathlib import Path

@@ -18,10 +18,26 @@ port = {port}                  # the other ports follow from this one
 roll_at = "00:00 UTC"        # or "17:00 America/New_York"
 # host = "0.0.0.0"           # in any section: serve other hosts too, encrypted
 
-[tables]
-trade = {{ time = "timestamp", sym = "symbol", price = "float64", size = "int64" }}
-quote = {{ time = "timestamp", sym = "symbol", bid = "float64", ask = "float64", bid_size = "int32", ask_size = "int32" }}
-aggregate = {{ time = "timestamp", sym = "symbol", min_px = "float64", max_px = "float64", spread_px = "float64" }}
+[tables.trade]
+time = "timestamp"
+sym = "symbol"
+price = "float64"
+size = "int64"
+
+[tables.quote]
+time = "timestamp"
+sym = "symbol"
+bid = "float64"
+ask = "float64"
+bid_size = "int32"
+ask_size = "int32"
+
+[tables.aggregate]
+time = "timestamp"
+sym = "symbol"
+min_px = "float64"
+max_px = "float64"
+spread_px = "float64"
 
 [processors.ranges]
 subscriptions = ["trade"]

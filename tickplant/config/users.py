@@ -1,4 +1,4 @@
-"""Named users. tickplant.toml has their rights; the users file, which servers read, adds their keys' hashes."""
+"""Named users. tickplant.toml has their rights; the users file, which servers read, adds key hashes."""
 
 from __future__ import annotations
 
