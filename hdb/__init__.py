@@ -5,8 +5,23 @@ from hdb.kernels import Parted, asof_join, bars, contains, find, markouts, quote
 from hdb.queries.snapshot import Snapshot
 from hdb.queries.sources import Mount
 from hdb.queries.table import LiveRows
+from hdb.sql.limits import SqlLimits
 
-QUERIES = ("tables", "schema", "dates", "describe", "select", "last")
+QUERIES = (
+    "tables",
+    "schema",
+    "dates",
+    "describe",
+    "select",
+    "last",
+    "asof_join",
+    "window_join",
+    "markouts",
+    "bars",
+    "quote_stats",
+    "contains",
+    "find",
+)
 """The methods of a snapshot that a remote client may call."""
 
 __all__ = [
@@ -16,6 +31,7 @@ __all__ = [
     "Mount",
     "Parted",
     "Snapshot",
+    "SqlLimits",
     "asof_join",
     "bars",
     "contains",

@@ -5,66 +5,22 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 
-from hdb.queries.arguments import ALL_DATES, Span, date_span, texts, time_range
+from hdb.analytics.calls import Analytics
+from hdb.queries.arguments import texts
 from hdb.queries.describing import describe_dates, describe_tables
-from hdb.queries.sources import Local, Source
-from hdb.queries.table import ALL_TIME, LiveRows, Table
-from hdb.storage.piece import Where, is_timed
+from hdb.queries.namespace import Tables, selection
+from hdb.queries.sources import Local
+from hdb.queries.table import ALL_TIME, LiveRows
+from hdb.sql.limits import SqlLimits
 from tick.errors import DataError
-from tick.values.position import Position
-from tick.values.schema import suggest
 
 
-class Tables:
-    """Finds tables by name. Holds their parts against clean-up until it is closed or dropped."""
-
-    def __init__(
-        self, own: Local, mounts: Sequence[Source] = (), only: Collection[str] | None = None
-    ) -> None:
-        self._own, self._sources = own, [own, *mounts]
-        self._only = None if only is None else frozenset(texts(only, "only"))
-
-    @property
-    def position(self) -> Position | None:
-        """The log position that the stored parts cover."""
-        return self._own.pin.catalog.position if self._own.pin else None
-
-    def names(self) -> list[str]:
-        names = {name for source in self._sources for name in source.names()}
-        return sorted(names if self._only is None else names & self._only)
-
-    def table(self, name: str) -> Table:
-        allowed = isinstance(name, str) and (self._only is None or name in self._only)
-        found = [(table, source) for source in self._sources if allowed and (table := source.table(name))]
-        if not found:
-            raise DataError(f"there is no table {name!r}{suggest(name, self.names())}")
-        if len(found) > 1:
-            raise DataError(
-                f"both {found[0][1].label} and {found[1][1].label} have a table {name!r}; "
-                "choose with hdb.Mount(source, tables=[...]), or tell them apart with prefix="
-            )
-        return found[0][0]
-
-    def close(self) -> None:
-        for source in self._sources:
-            source.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class Queries:
+class Queries(Analytics):
     """What a `Database` and a `Snapshot` both answer. A database takes a new snapshot for each call."""
-
-    def _tables(self) -> Tables:
-        raise NotImplementedError
 
     def tables(self) -> list[str]:
         return self._tables().names()
@@ -113,6 +69,18 @@ class Queries:
         source = tables.table(table)
         return source.edges(*selection(source, date, syms, None, end, zone))
 
+    def sql(self, text: str, params: Any = None) -> pa.Table:
+        """One SELECT in DuckDB's dialect. `params` is a list for `?`, or a dict for `$name`."""
+        return self.sql_stream(text, params).read_all()
+
+    def sql_stream(
+        self, text: str, params: Any = None, limits: SqlLimits | None = None
+    ) -> pa.RecordBatchReader:
+        """As `sql`, a batch at a time. Give `limits` for a query that someone else wrote."""
+        from hdb.sql.session import stream  # DuckDB is slow to import
+
+        return stream(self._tables(), text, params, limits)
+
     def files(self, table: str, date: Any = None) -> list[Path]:
         """The table's parts, oldest first: Arrow IPC files, or Parquet where compressed."""
         source = self._tables().table(table)
@@ -138,17 +106,3 @@ class Snapshot(Tables, Queries):
 
     def _tables(self) -> Tables:
         return self
-
-
-def selection(
-    table: Table, date: Any, syms: Any = None, start: Any = None, end: Any = None, zone: str | None = None
-) -> tuple[Span, Where]:
-    span = date_span(date)
-    if span != ALL_DATES and table.info.method != "partitioned":
-        raise DataError(f"table {table.name!r} is {table.info.method}, so it has no dates; leave out date=")
-    ranges = {}
-    if start is not None or end is not None:
-        if not is_timed(table.schema):
-            raise DataError(f"table {table.name!r} has no timestamp column called time, for start= or end=")
-        ranges["time"] = time_range(start, end, zone)
-    return span, Where({} if syms is None else {table.key: texts(syms, "syms")}, ranges)

@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hdb.queries.arguments import ALL_DATES, Span, texts
 from hdb.queries.table import ALL_TIME, LiveRows, Table
 from hdb.storage.catalog import Pin, TableInfo, Versions
-from hdb.storage.piece import SEQ, Where, conform, is_timed
+from hdb.storage.piece import EVERYTHING, SEQ, Where, conform, is_timed
 from hdb.storage.schemas import as_captured
 from tick.errors import DataError
 from tick.values.schema import check_name, suggest
@@ -57,6 +58,22 @@ class Local(NamedTuple):
             self.pin.close()
 
 
+class Fixed(NamedTuple):
+    """One table, ready made."""
+
+    only: Table
+    label: str = "memory"
+
+    def names(self) -> Collection[str]:
+        return [self.only.name]
+
+    def table(self, name: str) -> Table | None:
+        return self.only if name == self.only.name else None
+
+    def close(self) -> None:
+        """It holds no file."""
+
+
 class Remote(NamedTuple):
     """The tables behind a client from `rtp.connect`. Each request sees the server's newest rows."""
 
@@ -88,6 +105,13 @@ class RemoteTable(Table):
 
     def dates(self, span: Span = ALL_DATES, times: tuple[int, int] = ALL_TIME) -> list[dt.date | None]:
         return [None] if self.info.method == "flat" else [date for date in self._dates if span.holds(date)]
+
+    def row_count(self) -> int | None:
+        return None
+
+    def time_range(self, span: Span) -> tuple[int, int]:
+        ends = self.edges(span, EVERYTHING)["time"] if is_timed(self.schema) else None
+        return (ALL_TIME[0], pc.max(ends).value) if ends else ALL_TIME[::-1]
 
     def _options(self, where: Where) -> dict[str, Any]:
         least, most = where.ranges.get("time", ALL_TIME) if is_timed(self.schema) else ALL_TIME

@@ -12,14 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hdb.kernels import Parted
 from hdb.kernels.columns.keys import encode
-from hdb.kernels.columns.views import filled, from_numbers, numbers
+from hdb.kernels.columns.views import filled, from_numbers, numbers, whole
 from hdb.kernels.runtime.loops import EARLIEST, LATEST
 from hdb.queries.arguments import ALL_DATES, Span
 from hdb.storage.catalog import Catalog, PartInfo, TableInfo
 from hdb.storage.opening import open_part
+from hdb.storage.part import Part
 from hdb.storage.parting import Parting
-from hdb.storage.piece import SEQ, Piece, Where, conform, is_timed, project
+from hdb.storage.piece import SEQ, Piece, Where, conform, is_timed, project, time_range
 from hdb.storage.unordered import Unordered, one_per_key
 from tick.errors import DataError
 from tick.values.schema import TYPES, suggest
@@ -95,6 +97,21 @@ class Table:
         dates.update(live.date for live in self._live if len(live.rows) and span.holds(live.date))
         return sorted(dates)  # type: ignore[type-var]
 
+    def row_count(self) -> int | None:
+        return sum(part.rows for part in self.parts()) + sum(len(live.rows) for live in self._live)
+
+    def time_range(self, span: Span) -> tuple[int, int]:
+        """The least and greatest time on these dates; with no rows, the two the wrong way round."""
+        ranges = [(part.min_time, part.max_time) for part in self.parts(span)]
+        if any(span.holds(live.date) for live in self._live):
+            ranges += [times for date, times in self._live_ranges if span.holds(date)]
+        times = [time for pair in ranges for time in pair if time is not None]
+        return min(times, default=LATEST), max(times, default=EARLIEST)
+
+    @functools.cached_property
+    def _live_ranges(self) -> list[tuple[dt.date, tuple[int | None, int | None]]]:
+        return [(live.date, time_range(live.rows)) for live in self._live]
+
     def pieces(self, date: dt.date | None, times: tuple[int, int] = ALL_TIME) -> list[Piece]:
         """The date's rows, in the order that they arrived."""
         parts = [part for part in self.parts(Span(date, date)) if _overlaps(part, times)]
@@ -151,6 +168,29 @@ class Table:
         return Parting(rows, self.parted, time if time and not rows[time].null_count else None).table(
             list(columns)
         )
+
+    def read_parted(self, date: dt.date | None, columns: Sequence[str], where: Where) -> Parted:
+        """As `read`, with each symbol's offsets, for a table that is parted by symbols among `columns`."""
+        assert self.parted
+        rows, pieces = self.read(date, columns, where), self.pieces(date)
+        if len(pieces) == 1 and isinstance(pieces[0], Part) and len(rows) == len(pieces[0]):
+            return Parted(rows, pieces[0].offsets)
+        rows = rows.combine_chunks()
+        symbols = whole(rows[self.parted])
+        codes = np.arange(len(symbols.dictionary) + 1, dtype=np.int32)
+        return Parted(rows, numbers(symbols).searchsorted(codes))
+
+    def read_for_kernel(
+        self, date: dt.date | None, columns: Sequence[str], where: Where
+    ) -> Parted | pa.Table:
+        if (
+            self.parted == "sym"
+            and "sym" in columns
+            and self.schema.field("sym").type == TYPES["symbol"]
+            and is_timed(self.schema)
+        ):
+            return self.read_parted(date, columns, where)
+        return self.read(date, columns, where)
 
     def edges(self, span: Span, where: Where, last: bool = True, key: str | None = None) -> pa.Table:
         """Each symbol's last (or first) row: by time, and then by arrival."""

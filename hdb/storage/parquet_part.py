@@ -11,9 +11,9 @@ import pyarrow as pa
 from hdb.storage import disk
 from hdb.storage.catalog import TableInfo
 from hdb.storage.part import VERSION
-from hdb.storage.part_writer import Written, time_range
+from hdb.storage.part_writer import Written
 from hdb.storage.parting import Parting
-from hdb.storage.piece import EVERYTHING, Where, project
+from hdb.storage.piece import EVERYTHING, Where, project, time_range
 from hdb.storage.unordered import Unordered
 from tick.errors import Corrupt
 from tick.values.schema import TYPES

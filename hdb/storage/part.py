@@ -130,16 +130,16 @@ class Part:
             return rows[start : max(start, stop)], where.without_range(key)
         if self.attr in ("grouped", "unique") and key in where.values:
             codes, offsets = self._codes(where.values[key]), self._array("offsets")
-            found = np.sort(self._array("rows")[_rows_of(offsets[codes], offsets[codes + 1])])
+            found = np.sort(self._array("rows")[rows_of(offsets[codes], offsets[codes + 1])])
             return rows.take(found), where.without_values(key)
         return rows, where
 
     def _seq(self, runs: Runs) -> np.ndarray:
         codes, starts, stops = runs
         if "arrival" in self._arrays:
-            return self._array("arrival")[_rows_of(starts, stops)].astype(np.int64)
+            return self._array("arrival")[rows_of(starts, stops)].astype(np.int64)
         firsts = self._array("offsets")[codes]
-        return _rows_of(starts - firsts, stops - firsts)
+        return rows_of(starts - firsts, stops - firsts)
 
     def edges(self, key: str, where: Where, last: bool) -> pa.Table:
         if not (self.ordered and key == self.key):
@@ -169,14 +169,14 @@ def _cut(rows: pa.Table, runs: Runs) -> pa.Table:
     if len(starts) == 1:
         return rows.slice(starts[0], max(0, stops[0] - starts[0]))
     if not 0 < len(starts) <= _FEW:
-        return rows.take(_rows_of(starts, stops))
+        return rows.take(rows_of(starts, stops))
     return pa.concat_tables(
         rows[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
     )
 
 
 @kernel
-def _rows_of(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+def rows_of(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     total = 0
     for run in range(len(starts)):
         total += max(0, stops[run] - starts[run])
@@ -193,12 +193,12 @@ def _narrow(times: np.ndarray, starts: np.ndarray, stops: np.ndarray, least: int
     for run in range(len(starts)):
         start = starts[run]
         run_times = times[start : stops[run]]
-        starts[run] = start + _count_below(run_times, least, False)
-        stops[run] = max(starts[run], start + _count_below(run_times, most, True))
+        starts[run] = start + count_below(run_times, least, False)
+        stops[run] = max(starts[run], start + count_below(run_times, most, True))
 
 
 @kernel(inline="always")
-def _count_below(times: np.ndarray, limit: int, or_equal: bool) -> int:
+def count_below(times: np.ndarray, limit: int, or_equal: bool) -> int:
     low, high = 0, len(times)
     if high and times[high - 1] < limit:  # spares `last` a page fault for each step
         return high

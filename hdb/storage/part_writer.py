@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hdb.kernels.columns.views import numbers
 from hdb.storage.catalog import TableInfo
 from hdb.storage.disk import NewFile
 from hdb.storage.part import MAGIC, VERSION, footer_start
 from hdb.storage.parting import Parting, recode, used_labels
-from hdb.storage.piece import is_timed
+from hdb.storage.piece import is_timed, time_range
 from tick.errors import DataError, Error
 
 MAX_ROWS = 2**31 - 1
@@ -71,13 +70,6 @@ def write_part(path: str, rows: pa.Table, table: TableInfo) -> Written:
         _write_index(file, {"version": VERSION, "attr": table.attr, "column": table.attr_column}, index)
         file.write(ending[footer:])
     return Written(len(rows), file.size_bytes, file.checksum, *times)
-
-
-def time_range(rows: pa.Table) -> tuple[int | None, int | None]:
-    if not is_timed(rows.schema):
-        return None, None
-    extremes = pc.min_max(rows["time"])
-    return extremes["min"].value, extremes["max"].value
 
 
 def _index(parting: Parting) -> dict[str, np.ndarray]:

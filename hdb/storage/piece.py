@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,21 @@ SEQ = "tickplant:seq"  # not an identifier, so never a user's column
 class Where(NamedTuple):
     """Which rows to read. Times, dates and durations are their integers."""
 
-    values: Mapping[str, Sequence[str] | Sequence[int]]
+    values: Mapping[str, Sequence[Any]]
     ranges: Mapping[str, tuple[int, int]]  # closed at both ends
 
     @property
     def columns(self) -> list[str]:
         return [*self.values, *self.ranges]
+
+    def intersection(self, other: Where) -> Where:
+        values, ranges = {**other.values, **self.values}, {**other.ranges, **self.ranges}
+        for name in self.values.keys() & other.values.keys():
+            values[name] = list(set(self.values[name]) & set(other.values[name]))
+        for name in self.ranges.keys() & other.ranges.keys():
+            (least, most), (other_least, other_most) = self.ranges[name], other.ranges[name]
+            ranges[name] = max(least, other_least), min(most, other_most)
+        return Where(values, ranges)
 
     def without_values(self, column: str) -> Where:
         return Where({name: test for name, test in self.values.items() if name != column}, self.ranges)
@@ -77,6 +86,13 @@ class Piece(Protocol):
 def is_timed(schema: pa.Schema) -> bool:
     place = schema.get_field_index("time")
     return place >= 0 and pa.types.is_timestamp(schema.field(place).type)
+
+
+def time_range(rows: pa.Table) -> tuple[int | None, int | None]:
+    if not is_timed(rows.schema):
+        return None, None
+    extremes = pc.min_max(rows["time"])
+    return extremes["min"].value, extremes["max"].value
 
 
 def project(rows: pa.Table, columns: Sequence[str]) -> pa.Table:

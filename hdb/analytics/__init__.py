@@ -1,0 +1,1 @@
+"""The kernels on stored tables, a date at a time."""

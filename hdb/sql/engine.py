@@ -1,0 +1,99 @@
+"""DuckDB instances. Each runs one query at a time, with its own threads and memory, and is then reused."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from hdb.kernels.runtime.pool import threads
+from hdb.queries.table import Table
+from hdb.sql.limits import SqlLimits
+from hdb.sql.scan import Scan
+
+T = TypeVar("T")
+_MOST_IDLE = 4
+_REMEMBERED = 256
+_idle: list[Engine] = []
+_inherited: list[Engine] = []
+_lock = threading.Lock()
+
+
+class Engine:
+    def __init__(self, limits: SqlLimits | None) -> None:
+        self.limits = limits
+        self.scans: dict[str, Scan] = {}
+        self._remembered: dict[Hashable, Any] = {}
+        config: dict[str, Any] = {
+            "threads": threads(),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "arrow_large_buffer_size": True,
+        }
+        if limits:
+            config |= {"temp_directory": "", "memory_limit": f"{limits.memory_bytes}B"}
+        else:  # DuckDB's own choice is the working directory, for all to read
+            self._spills = tempfile.TemporaryDirectory(prefix="tickplant-sql-")
+            config["temp_directory"] = self._spills.name
+        self.connection = duckdb.connect(config=config)
+        self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        if limits:
+            self.connection.execute(
+                f"SET max_execution_time = {max(1, round(limits.seconds * 1000))};"
+                "SET enable_external_access = false; SET lock_configuration = true"
+            )
+
+    @classmethod
+    def take(cls, limits: SqlLimits | None) -> Engine:
+        with _lock:
+            for engine in reversed(_idle):
+                if engine.limits == limits:
+                    _idle.remove(engine)
+                    return engine
+        return cls(limits)
+
+    def give_back(self) -> None:
+        for scan in self.scans.values():
+            scan.release()
+        with _lock:
+            _idle.append(self)
+            surplus, _idle[:] = _idle[:-_MOST_IDLE], _idle[-_MOST_IDLE:]
+        for engine in surplus:
+            engine.connection.close()
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._remembered:
+            if len(self._remembered) >= _REMEMBERED:
+                self._remembered.clear()
+            self._remembered[key] = compute()
+        return self._remembered[key]
+
+    def offer(self, tables: dict[str, tuple[Table, pa.Schema]]) -> None:
+        """Make these the only tables that exist."""
+        for name, scan in list(self.scans.items()):
+            if name not in tables or tables[name][1] != scan.schema:
+                self.connection.unregister(name)
+                del self.scans[name]
+        for name, (table, schema) in tables.items():
+            scan = self.scans.get(name) or Scan(schema)
+            scan.table = table
+            if name not in self.scans:
+                self.connection.register(name, scan)
+                self.scans[name] = scan
+
+
+def _forget_after_fork() -> None:
+    """The parent's instances have no threads here, so they can be neither used nor closed."""
+    global _lock
+    _lock = threading.Lock()
+    _inherited.extend(_idle)
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)
