@@ -9,23 +9,26 @@ import numpy as np
 import pyarrow as pa
 
 from hdb.kernels.columns.gather import take
-from hdb.kernels.columns.hashing import number_values
+from hdb.kernels.columns.numbering import NULL, Numbering
 from hdb.kernels.columns.views import (
     chunks_of,
+    concatenated,
     converted,
+    decoded,
     empty,
     filled,
     from_numbers,
     numbers,
     plain,
     valid_mask,
-    whole,
 )
+from hdb.kernels.runtime import pool
 from hdb.kernels.runtime.loops import step
-from hdb.kernels.runtime.pool import over, run, spans, threads
+from hdb.kernels.runtime.pool import over, threads
 from tick.values.tables import Column
 
-NULL = -1
+_EXPECTED_KEYS = 4096
+_NULL_TYPE, _BOOLEAN_TYPE = pa.null().id, pa.bool_().id
 
 
 class Keys(NamedTuple):
@@ -41,97 +44,92 @@ def slot_of(code: int, key_count: int) -> np.uint64:
     return np.uint64(min(np.uint32(code), np.uint32(key_count)))
 
 
+def value_type(column: Column) -> pa.DataType:
+    kind = column.type
+    return kind.value_type if isinstance(kind, pa.DictionaryType) else kind
+
+
+class Coder:
+    """One set of codes for any number of key columns: all of text, or all of one other type.
+
+    Arrow allows a dictionary to repeat a value, to hold a null, and to differ from chunk to chunk.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self._numbering = Numbering(min(rows, _EXPECTED_KEYS))
+        self._dictionary: pa.Array | None = None
+        self._translation: np.ndarray | None = None  # None if the dictionary's own indices serve
+
+    @property
+    def count(self) -> int:
+        return self._numbering.count
+
+    def labels(self, column: Column) -> pa.Array:
+        """The value of each code, when `column` is the only one coded."""
+        kind = value_type(column)
+        if self._dictionary is not None and self._translation is None and len(self._dictionary) == self.count:
+            return plain(self._dictionary)
+        if pa.types.is_boolean(kind):
+            return self._numbering.labels(pa.int8()).cast(kind)
+        return pa.nulls(0) if pa.types.is_null(kind) else self._numbering.labels(kind)
+
+    def codes(self, column: Column) -> np.ndarray:
+        """The first column, if it is one chunk of dictionary<int32>, is not copied."""
+        kind, chunks = value_type(column), chunks_of(column)
+        if kind.id == _NULL_TYPE or not chunks:
+            return filled(len(column), NULL, np.int32)
+        if kind.id == _BOOLEAN_TYPE:
+            chunks = chunks_of(decoded(column).cast(pa.int8()))
+        if not isinstance(chunks[0], pa.DictionaryArray):
+            return self._of_values(chunks, empty(len(column), np.int32))
+        return concatenated([self._of_dictionary(chunk, len(column)) for chunk in chunks], np.int32)
+
+    def _of_dictionary(self, chunk: pa.DictionaryArray, column_rows: int) -> np.ndarray:
+        dictionary, indices = chunk.dictionary, numbers(chunk)
+        indices = indices.view(np.int32) if indices.itemsize == 4 else converted(indices, np.int32)
+        if chunk.null_count:
+            indices = np.where(valid_mask(chunk.indices), indices, np.int32(NULL))
+        if self._dictionary is None or not _same(dictionary, self._dictionary):
+            if len(dictionary) > column_rows:
+                return self._numbering.add(dictionary, empty(len(indices), np.int32), indices)
+            is_first = self.count == 0
+            self._numbering.reserve(len(dictionary))
+            translation = self._numbering.add(dictionary, empty(len(dictionary), np.int32))
+            self._dictionary = dictionary
+            self._translation = None if is_first and self.count == len(dictionary) else translation
+        return indices if self._translation is None else take(self._translation, indices, NULL)
+
+    def _of_values(self, chunks: list[pa.Array], codes: np.ndarray) -> np.ndarray:
+        """Each thread numbers its own rows; the later threads' codes are then translated."""
+        if len(chunks) == 1 and len(codes) < pool.SPAN_ROWS:
+            return self._numbering.add(chunks[0], codes)
+        column = pa.chunked_array(chunks)
+
+        def number(start: int, stop: int) -> tuple[np.ndarray, Numbering]:
+            numbering, row = Numbering(_EXPECTED_KEYS) if start else self._numbering, start
+            for chunk in chunks_of(column[start:stop]):
+                numbering.add(chunk, codes[row : row + len(chunk)])
+                row += len(chunk)
+            return codes[start:stop], numbering
+
+        for own, numbering in over(len(codes), number, threads())[1:]:
+            translation = self._numbering.add(numbering.labels(column.type), empty(numbering.count, np.int32))
+            take(translation, own, NULL, out=own)
+        return codes
+
+
+def _same(dictionary: pa.Array, other: pa.Array) -> bool:
+    if len(dictionary) != len(other) or dictionary.type != other.type:
+        return False
+    # Arrow compares every value even when both lie in the same memory, as the chunks of a column mostly do.
+    places = [[buffer and buffer.address for buffer in side.buffers()] for side in (dictionary, other)]
+    return (places[0] == places[1] and dictionary.offset == other.offset) or dictionary.equals(other)
+
+
 def encode(column: Column) -> Keys:
     """The keys of a text, symbol, integer, boolean or temporal column."""
-    kind = column.type
-    if pa.types.is_null(kind):
-        return Keys(filled(len(column), NULL, np.int32), pa.nulls(0))
-    if pa.types.is_dictionary(kind):
-        return _encode_dictionaries(chunks_of(column) or [whole(column)])
-    array = whole(plain(column))
-    if pa.types.is_boolean(kind):
-        codes, labels = encode(array.cast(pa.int8()))
-        return Keys(codes, labels.cast(kind))
-    if array.null_count:
-        present, codes = encode(array.drop_null()), filled(len(array), NULL, np.int32)
-        codes[valid_mask(array)] = present.codes
-        return Keys(codes, present.labels)
-    return _encode_values(array)
-
-
-def _encode_values(array: pa.Array) -> Keys:
-    """Each thread numbers its own rows; the later threads' codes are then translated."""
-    codes, parts = empty(len(array), np.int32), spans(len(array), threads())
-
-    def number(span: tuple[int, int]) -> pa.Array:
-        part = array[span[0] : span[1]]
-        return part.take(from_numbers(number_values(part, codes[span[0] : span[1]]), pa.int32()))
-
-    found = run(number, parts)
-    if len(parts) == 1:
-        return Keys(codes, found[0])
-    translations, labels = _merge_labels(found)
-    for (start, stop), translation in zip(parts[1:], translations[1:], strict=True):
-        take(translation, codes[start:stop], out=codes[start:stop])
-    return Keys(codes, labels)
-
-
-def _merge_labels(groups: list[pa.Array]) -> tuple[list[np.ndarray], pa.Array]:
-    """The code of each label of each group among the distinct labels of all, and those."""
-    labels = groups[0] if len(groups) == 1 else whole(pa.chunked_array(groups))
-    if labels.null_count or pa.types.is_boolean(labels.type) or not len(labels):
-        codes, labels = encode(labels)
-    else:
-        codes = empty(len(labels), np.int32)
-        first_rows = number_values(labels, codes, mostly_distinct=True)
-        if len(first_rows) < len(labels):
-            labels = labels.take(from_numbers(first_rows, pa.int32()))
-    translations, start = [], 0
-    for group in groups:
-        translations.append(codes[start : start + len(group)])
-        start += len(group)
-    return translations, labels
-
-
-def _indices(chunk: pa.DictionaryArray) -> np.ndarray:
-    indices = numbers(chunk)
-    indices = indices.view(np.int32) if indices.itemsize == 4 else converted(indices, np.int32)
-    return np.where(valid_mask(chunk.indices), indices, np.int32(NULL)) if chunk.null_count else indices
-
-
-def _compact(chunk: pa.DictionaryArray) -> Keys:
-    """A chunk's indices and dictionary, cut to the values in use if it has far more than the chunk has rows."""
-    dictionary = plain(chunk.dictionary)
-    if len(dictionary) <= 4 * len(chunk) + 1024:
-        return Keys(_indices(chunk), dictionary)
-    codes, used = encode(chunk.indices)
-    return Keys(codes, dictionary.take(used))
-
-
-def _encode_dictionaries(chunks: list[pa.DictionaryArray]) -> Keys:
-    """Arrow allows a dictionary to repeat a value, to hold a null, and to differ from chunk to chunk."""
-    parts = [_compact(chunk) for chunk in chunks]
-    dictionaries: list[pa.Array] = []
-    dictionary_of = []
-    for part in parts:
-        if not (dictionaries and part.labels.equals(dictionaries[-1])):
-            dictionaries.append(part.labels)
-        dictionary_of.append(len(dictionaries) - 1)
-    translations, labels = _merge_labels(dictionaries)
-    if len(parts) == 1 and len(labels) == len(dictionaries[0]):
-        return Keys(parts[0].codes, labels)
-    codes, start = empty(sum(map(len, chunks)), np.int32), 0
-    for part, dictionary in zip(parts, dictionary_of, strict=True):
-        take(translations[dictionary], part.codes, NULL, out=codes[start : start + len(part.codes)])
-        start += len(part.codes)
-    return Keys(codes, labels)
-
-
-def translation(labels: pa.Array, known: pa.Array) -> np.ndarray:
-    """The position of each of `labels` in `known`, or -1. Both hold distinct values of one type."""
-    codes = _merge_labels([known, labels])[0][1]
-    codes[codes >= len(known)] = NULL
-    return codes
+    coder = Coder(len(column))
+    return Keys(coder.codes(column), coder.labels(column))
 
 
 def combine(columns: Sequence[tuple[np.ndarray, int]], null_is_a_value: bool) -> tuple[np.ndarray, int]:

@@ -156,14 +156,24 @@ def _sort_runs(
         _insertion_sort(times, rows, edges[index], edges[index + 1])
 
 
+def _sort(times: np.ndarray, rows: np.ndarray, edges: np.ndarray, longest: int) -> None:
+    spare = empty(longest, np.int64), empty(longest, np.int32), np.empty(1 << _RADIX_BITS, np.int32)
+    _sort_runs(times, rows, edges, *spare, empty(2 * (longest // _INSERTION_ROWS + 1), np.int64))
+
+
 def sort_runs(times: np.ndarray, rows: np.ndarray, edges: np.ndarray) -> None:
     """Sort each run by time, in place, moving `rows` along."""
 
     def sort(start: int, stop: int) -> None:
         first, last = edges.searchsorted((start, stop))
         own = edges[first : last + 1]
-        longest = int(np.diff(own).max(initial=0))
-        spare = empty(longest, np.int64), empty(longest, np.int32), np.empty(1 << _RADIX_BITS, np.int32)
-        _sort_runs(times, rows, own, *spare, empty(2 * (longest // _INSERTION_ROWS + 1), np.int64))
+        _sort(times, rows, own, int(np.diff(own).max(initial=0)))
 
     over(len(times), sort, 16 * threads())
+
+
+def sort_by_time(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times in order and their rows, on one thread."""
+    times, rows = times.copy(), np.arange(len(times), dtype=np.int32)
+    _sort(times, rows, np.array([0, len(times)]), len(times))
+    return times, rows

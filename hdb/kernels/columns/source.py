@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hdb.kernels.columns.keys import Keys, encode
+from hdb.kernels.columns.keys import Keys, encode, value_type
+from hdb.kernels.columns.numbering import TEXT_WIDTHS
 from hdb.kernels.columns.ordering import Ordering
 from hdb.kernels.columns.views import converted, decoded, empty, numbers
 from hdb.kernels.runtime.loops import LATEST
-from hdb.kernels.runtime.pool import over
+from hdb.kernels.runtime.pool import SPAN_ROWS, over, run
 from tick.errors import DataError
 from tick.values.schema import TYPES, type_name
 from tick.values.tables import Column, cast_exactly, is_text, to_arrow
@@ -40,17 +42,30 @@ def key_names(by: By) -> list[str]:
     return [] if by is None else [by] if isinstance(by, str) else list(dict.fromkeys(by))
 
 
-@functools.cache
 def time_scale(kind: pa.DataType) -> tuple[str, int] | None:
     """What a type measures, and the nanoseconds in its unit. Integers count as nanoseconds."""
-    types = pa.types
-    if types.is_timestamp(kind):
+    if isinstance(kind, pa.TimestampType):
         return "instant", UNIT_NS[kind.unit]
-    if types.is_date(kind):
-        return "instant", DAY if kind == pa.date32() else UNIT_NS["ms"]
-    if types.is_duration(kind) or types.is_time(kind):
+    if isinstance(kind, pa.DurationType | pa.Time32Type | pa.Time64Type):
         return "duration", UNIT_NS[kind.unit]
-    return ("integer", 1) if types.is_integer(kind) else None
+    if pa.types.is_date(kind):
+        return "instant", DAY if kind == pa.date32() else UNIT_NS["ms"]
+    return ("integer", 1) if pa.types.is_integer(kind) else None
+
+
+def _as_table(data: Any) -> pa.Table:
+    """As `to_arrow`, by quicker routes: polars' text stays in its own layout, and pandas needs no metadata."""
+    if isinstance(data, pa.Table):
+        return data
+    polars, pandas = sys.modules.get("polars"), sys.modules.get("pandas")
+    with contextlib.suppress(pa.ArrowException):  # `to_arrow` then names the cause
+        if polars and isinstance(data, polars.DataFrame):
+            return pa.RecordBatchReader.from_stream(data).read_all()
+        if pandas and isinstance(data, pandas.DataFrame) and data.index.names == [None]:
+            names, columns = [str(name) for name in data], [column for _, column in data.items()]
+            arrays = run(pa.array, columns) if len(data) > SPAN_ROWS else [pa.array(c) for c in columns]
+            return pa.Table.from_arrays(arrays, names)
+    return to_arrow(data)
 
 
 class Source:
@@ -58,12 +73,19 @@ class Source:
 
     def __init__(self, data: Any, role: str) -> None:
         self.role = role
-        self._offsets = data.offsets if isinstance(data, Parted) else None
-        self.table: pa.Table = to_arrow(data.table if isinstance(data, Parted) else data)
-        self.names: list[str] = self.table.schema.names
+        self._offsets = offsets = np.asarray(data.offsets, np.int64) if isinstance(data, Parted) else None
+        self.table: pa.Table = _as_table(data.table if isinstance(data, Parted) else data)
+        self.names: list[str] = self.table.column_names
         self.rows: int = self.table.num_rows
         if self.rows > MAX_ROWS:
             raise DataError(f"the {role} table has {self.rows:,} rows; a kernel takes at most {MAX_ROWS:,}")
+        if offsets is not None and not (
+            len(offsets)
+            and offsets[0] == 0
+            and offsets[-1] == self.rows
+            and (offsets[1:] >= offsets[:-1]).all()
+        ):
+            raise DataError(f"the offsets of the {role} table do not rise from 0 to its {self.rows} rows")
         if len(set(self.names)) < len(self.names):
             repeated = next(name for name in self.names if self.names.count(name) > 1)
             raise DataError(f"the {role} table has more than one column named {repeated!r}")
@@ -109,27 +131,27 @@ class Source:
             return cast_exactly(column, pa.float64(), self.where(name))
         raise self.refusal(name, "a number")
 
-    def keys(self, name: str) -> Keys:
+    def key_column(self, name: str) -> Column:
         column = self.column(name)
-        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if not (is_text(kind) or time_scale(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)):
+        kind = value_type(column)
+        if not (kind.id in TEXT_WIDTHS or time_scale(kind) or kind in (pa.bool_(), pa.null())):
             raise self.refusal(name, "a key: text, a symbol, an integer, a boolean or a date")
-        return encode(column)
+        return column
+
+    def keys(self, name: str) -> Keys:
+        return encode(self.key_column(name))
 
     def vouches_for(self, on: str | None, by: list[str]) -> bool:
         return self._offsets is not None and on == "time" and by == ["sym"]
 
-    def vouched_order(self, key_count: int, times: np.ndarray) -> Ordering | None:
+    def vouched_order(self, codes: np.ndarray, times: np.ndarray) -> Ordering | None:
         """The runs of a `Parted` table, if its codes are its dictionary's own."""
-        offsets, symbols = np.asarray(self._offsets, np.int64), self.column("sym")
+        offsets, symbols = self._offsets, self.column("sym")
+        assert offsets is not None
         sizes = np.diff(offsets)
-        if not len(offsets) or offsets[0] != 0 or offsets[-1] != self.rows or (sizes < 0).any():
-            raise DataError(
-                f"the offsets of the {self.role} table do not rise from 0 to its {self.rows} rows"
-            )
         if not (pa.types.is_dictionary(symbols.type) and symbols.num_chunks == 1 and not symbols.null_count):
             return None
-        if not len(symbols.chunk(0).dictionary) == len(sizes) == key_count:
+        if len(symbols.chunk(0).dictionary) != len(sizes) or not np.may_share_memory(codes, numbers(symbols)):
             return None
         keys = np.flatnonzero(sizes)
         return Ordering(times, keys.astype(np.int32), np.append(offsets[keys], self.rows))

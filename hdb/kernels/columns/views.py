@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hdb.kernels.runtime.pool import SPAN_ROWS, over, run
 from tick.values.tables import Column
@@ -38,9 +38,10 @@ def converted(values: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 def chunks_of(column: Column) -> list[pa.Array]:
-    return (
-        [chunk for chunk in column.chunks if len(chunk)] if isinstance(column, pa.ChunkedArray) else [column]
-    )
+    """Those that have rows."""
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks != 1:
+        return [chunk for chunk in column.chunks if len(chunk)]
+    return [whole(column)] if len(column) else []
 
 
 def whole(column: Column) -> pa.Array:
@@ -54,16 +55,24 @@ def whole(column: Column) -> pa.Array:
     return column.combine_chunks()
 
 
+_PLAIN_TYPES = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
+
 def plain(column: Column) -> Column:
     """Without Arrow's view layouts, which few of its own functions take."""
     kind = column.type
-    if kind == pa.string_view():
-        return column.cast(pa.large_string())
-    if kind == pa.binary_view():
-        return column.cast(pa.large_binary())
-    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
-        return column.cast(pa.dictionary(kind.index_type, pa.large_string()))
-    return column
+    if isinstance(kind, pa.DictionaryType) and kind.value_type.id in _PLAIN_TYPES:
+        return _cast(column, pa.dictionary(kind.index_type, _PLAIN_TYPES[kind.value_type.id], kind.ordered))
+    if kind.id not in _PLAIN_TYPES:
+        return column
+    if isinstance(column, pa.Array) or len(column) < SPAN_ROWS:
+        return _cast(column, _PLAIN_TYPES[kind.id])
+    parts = over(len(column), lambda start, stop: _cast(column[start:stop], _PLAIN_TYPES[kind.id]).chunks)
+    return pa.chunked_array(itertools.chain(*parts))
+
+
+def _cast(column: Column, kind: pa.DataType) -> Column:
+    return pc.call_function("cast", [column], pc.CastOptions(kind))
 
 
 def decoded(column: Column) -> Column:
@@ -72,29 +81,31 @@ def decoded(column: Column) -> Column:
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
-@functools.cache
+# By id, since hashing an Arrow type formats it as text.
+_NUMBER_TYPES = {
+    **{pa.from_numpy_dtype(name).id: np.dtype(name) for name in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]},
+    **{kind.id: np.dtype("i4") for kind in (pa.date32(), pa.time32("s"))},
+    **{
+        kind.id: np.dtype("i8")
+        for kind in (pa.date64(), pa.time64("ns"), pa.timestamp("ns"), pa.duration("ns"))
+    },
+}
+
+
 def number_type(arrow_type: pa.DataType) -> np.dtype | None:
     """How values (for a dictionary: indices) lie in memory, if as numbers."""
-    types = pa.types
-    if types.is_dictionary(arrow_type):
-        return number_type(arrow_type.index_type)
-    if types.is_floating(arrow_type):
-        return np.dtype(f"f{arrow_type.byte_width}")
-    if types.is_unsigned_integer(arrow_type):
-        return np.dtype(f"u{arrow_type.byte_width}")
-    if types.is_integer(arrow_type) or (types.is_temporal(arrow_type) and arrow_type.byte_width <= 8):
-        return np.dtype(f"i{arrow_type.byte_width}")
-    return None
+    return _NUMBER_TYPES.get(
+        (arrow_type.index_type if isinstance(arrow_type, pa.DictionaryType) else arrow_type).id
+    )
 
 
 def numbers(column: Column) -> np.ndarray:
-    """The values of a fixed-width column; what lies under a null is arbitrary. Only many chunks are copied."""
+    """The values of a fixed-width column, arbitrary under a null. Only several chunks are copied."""
     dtype = number_type(column.type)
     if isinstance(column, pa.ChunkedArray):
-        chunks = chunks_of(column)
-        if len(chunks) != 1:
-            return concatenated([numbers(chunk) for chunk in chunks], dtype)
-        column = chunks[0]
+        if column.num_chunks != 1:
+            return concatenated([numbers(chunk) for chunk in column.chunks], dtype)
+        column = column.chunk(0)
     if dtype is None or not len(column):
         return np.empty(0, dtype)
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
@@ -129,5 +140,6 @@ def valid_mask(column: Column) -> np.ndarray:
 
 def from_numbers(values: np.ndarray, arrow_type: pa.DataType, valid: np.ndarray | None = None) -> pa.Array:
     """An Arrow array over `values`, null where the mask `valid` is false."""
-    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(arrow_type, len(values), [bitmap, pa.py_buffer(values)])
+    nulls = 0 if valid is None else len(values) - np.count_nonzero(valid)
+    bitmap = pa.py_buffer(np.packbits(valid, bitorder="little")) if valid is not None and nulls else None
+    return pa.Array.from_buffers(arrow_type, len(values), [bitmap, pa.py_buffer(values)], nulls)

@@ -66,7 +66,7 @@ def _last_time(pairing: Pairing) -> int:
         times = times[valid_mask(pairing.right_clock)]
     elif pairing.merges:
         times = times[-1:]
-    else:
+    elif pairing.key_count < len(times) // 1024:
         times = pairing.runs.right.times[pairing.runs.right.edges[1:] - 1]
     return int(times.max(initial=EARLIEST))
 

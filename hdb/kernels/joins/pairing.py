@@ -9,16 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from hdb.kernels.columns.gather import take
-from hdb.kernels.columns.keys import NULL, combine, translation
+from hdb.kernels.columns.keys import NULL, Coder, combine, value_type
+from hdb.kernels.columns.numbering import TEXT_WIDTHS
 from hdb.kernels.columns.ordering import Ordering, order_by
+from hdb.kernels.columns.sorting import sort_by_time
 from hdb.kernels.columns.source import By, Source, key_names, time_scale
-from hdb.kernels.columns.views import valid_mask
+from hdb.kernels.columns.views import plain, valid_mask
 from hdb.kernels.joins.merge import merge
 from hdb.kernels.joins.seek import Runs, Want
+from hdb.kernels.runtime import pool
 from hdb.kernels.runtime.loops import clamped
 from tick.errors import DataError
 from tick.values.schema import type_name
-from tick.values.tables import Column, is_text
+from tick.values.tables import Column, cast_exactly
 from tick.values.times import nanoseconds
 
 _SAMPLE_ROWS = 256
@@ -47,7 +50,7 @@ def tolerance_ns(tolerance: Any, on: str) -> int | None:
 
 
 class Pairing:
-    """Times count in units of `unit_ns`. A row with a null key or time has the code -1 and matches nothing."""
+    """Times count in units of `unit_ns`. A row with a null key or time has the code -1, so no match."""
 
     def __init__(self, left: Source, right: Source, on: str, by: By) -> None:
         self.on, self.by = on, key_names(by)
@@ -83,7 +86,7 @@ class Pairing:
     def runs(self) -> Runs:
         source, right = self.right.source, None
         if source.vouches_for(self.on, self.by) and not self.right_clock.null_count:
-            right = source.vouched_order(self.key_count, self.right.times)
+            right = source.vouched_order(self.right.codes, self.right.times)
         return Runs(self._order(self.left), right or self._order(self.right), self.key_count)
 
     def _order(self, side: Side) -> Ordering:
@@ -97,9 +100,24 @@ class Pairing:
             if rows is not None:
                 return rows
             self.merges = False
+        if left.source.rows + right.source.rows < pool.SPAN_ROWS // 8:
+            return self._sort_and_merge(shift, forward)
         runs = self.runs
         places = runs.places(shift - 1, Want.FIRST_AFTER) if forward else runs.places(shift, Want.LAST_UP_TO)
         return runs.left.restore(runs.right.source_rows(places))
+
+    def _sort_and_merge(self, shift: int, forward: bool) -> np.ndarray:
+        """For few rows, this has less to set up than parting them."""
+        (times, order), (right_times, right_order) = (
+            sort_by_time(self.left.times),
+            sort_by_time(self.right.times),
+        )
+        right = right_times, self.right.codes.take(right_order)
+        places = merge(times, self.left.codes.take(order), *right, self.key_count, shift, forward)
+        assert places is not None
+        rows = np.empty(len(order), np.int32)
+        rows[order] = take(right_order, places, -1)
+        return rows
 
 
 def _looks_ordered(times: np.ndarray) -> bool:
@@ -117,20 +135,21 @@ def _mismatch(name: str, left: Source, right: Source) -> DataError:
 
 
 def _shared_codes(name: str, left: Source, right: Source) -> tuple[np.ndarray, np.ndarray, int]:
-    """The right side keeps its codes, since it is usually the larger."""
-    (codes, labels), (right_codes, known) = left.keys(name), right.keys(name)
-    if labels.equals(known):
-        return codes, right_codes, len(known)
-    if not len(labels) or not len(known):
-        return np.full(len(codes), NULL, np.int32), right_codes, len(known)
-    if labels.type != known.type:
-        if is_text(labels.type) and is_text(known.type):
-            labels, known = labels.cast(pa.large_string()), known.cast(pa.large_string())
-        elif pa.types.is_integer(labels.type) and pa.types.is_integer(known.type):
-            labels, known = pa.array(left.integers(name, labels)), pa.array(right.integers(name, known))
-        else:
+    """The right side comes first and so keeps its codes, which a `Parted` table's offsets go by."""
+    ours, theirs = left.key_column(name), right.key_column(name)
+    kind, right_kind = value_type(ours), value_type(theirs)
+    if not (kind.id in TEXT_WIDTHS and right_kind.id in TEXT_WIDTHS) and kind != right_kind:
+        if pa.types.is_integer(kind) and pa.types.is_integer(right_kind):
+            ours, theirs = _as_int64(left, name), _as_int64(right, name)
+        elif ours.null_count < len(ours) and theirs.null_count < len(theirs):
             raise _mismatch(name, left, right)
-    return take(translation(labels, known), codes, NULL), right_codes, len(known)
+    coder = Coder(left.rows + right.rows)
+    right_codes = coder.codes(theirs)
+    return coder.codes(ours), right_codes, coder.count
+
+
+def _as_int64(source: Source, name: str) -> Column:
+    return cast_exactly(source.column(name), pa.int64(), source.where(name))
 
 
 def extended(left: Source, columns: list[tuple[str, Column]]) -> pa.Table:
@@ -140,4 +159,4 @@ def extended(left: Source, columns: list[tuple[str, Column]]) -> pa.Table:
         while name in names:
             name += "_right"
         names.append(name)
-    return pa.Table.from_arrays([*left.table.columns, *(column for _, column in columns)], names)
+    return pa.Table.from_arrays([*map(plain, left.table.columns), *(column for _, column in columns)], names)

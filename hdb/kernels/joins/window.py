@@ -21,7 +21,7 @@ from tick.errors import DataError
 from tick.values.tables import Column
 
 # Each function, and how many columns it takes.
-FUNCTIONS = {"count": 1, "sum": 1, "mean": 1, "min": 1, "max": 1, "first": 1, "last": 1, "wmean": 2}
+FUNCTIONS = {"count": 1, "sum": 1, "mean": 1, "min": 1, "max": 1, "first": 1, "last": 1, "weighted_mean": 2}
 
 
 def window_join(
@@ -37,7 +37,7 @@ def window_join(
     """Each row of `left`, in its order, with aggregates of its key's `right` rows in a window about its time.
 
     The window includes both ends; `prevailing` adds the row in force at its start. `aggs` maps a new column's
-    name to `(function, column)`, or to `("wmean", column, weights)`.
+    name to `(function, column)`, or to `("weighted_mean", column, weights)`.
     """
     if isinstance(window, str) or not hasattr(window, "__len__") or len(window) != 2:
         raise DataError(f"the window on {on!r} is {window!r}, not a pair such as ('-2s', '1s')")
@@ -56,7 +56,7 @@ def _check_aggregate(name: str, spec: Sequence[str], left: Source, right: Source
     if not isinstance(spec, tuple | list) or not spec or FUNCTIONS.get(spec[0]) != len(spec) - 1:
         raise DataError(
             f"aggregate {name!r} is {spec!r}; write (function, column) with one of"
-            " count, sum, mean, min, max, first and last, or ('wmean', column, weights)"
+            " count, sum, mean, min, max, first and last, or ('weighted_mean', column, weights)"
         )
     if name in left.names:
         raise DataError(f"aggregate {name!r} has the name of a column of the left table")

@@ -55,6 +55,18 @@ def _loader(bits: int) -> Any:
     return load
 
 
+def _peeker(bits: int) -> Any:
+    @intrinsic
+    def peek(typing: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = builder.inttoptr(args[0], ir.IntType(bits).as_pointer())
+            return builder.sext(builder.load(pointer, align=1), _WORD)
+
+        return types.int64(types.int64), emit
+
+    return peek
+
+
 def _storer(bits: int) -> Any:
     @intrinsic
     def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
@@ -69,6 +81,7 @@ def _storer(bits: int) -> Any:
 
 # Signed integers at any byte of a byte array, so that one compiled loop serves every column width.
 load8, load16, load32, load64 = (_loader(bits) for bits in (8, 16, 32, 64))
+peek8, peek16, peek32, peek64 = (_peeker(bits) for bits in (8, 16, 32, 64))  # at an address
 store8, store16, store32, store64 = (_storer(bits) for bits in (8, 16, 32, 64))
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from hdb import kernels
 
 examples = settings(max_examples=200, derandomize=True, deadline=None, database=None)
-threads = st.sampled_from([1, 2, 5])
+# Threads, and the fewest rows in a piece.
+pieces = st.sampled_from([(1, 65_536), (1, 2), (2, 2), (5, 2)])
 keys = st.sampled_from([None, "sym", "sym", ["sym", "venue"], "venue"])
 offsets = st.integers(-8, 8)
 tolerances = st.none() | st.integers(0, 6)
@@ -102,9 +103,9 @@ def assert_rows(table, expected):
     st.sampled_from(["backward", "forward", "nearest"]),
     st.booleans(),
     tolerances,
-    threads,
+    pieces,
 )
-def test_asof_join_agrees_with_brute_force(split, left, right, by, direction, strict, tolerance, threads):
+def test_asof_join_agrees_with_brute_force(split, left, right, by, direction, strict, tolerance, pieces):
     def match(row, others):
         others = [other for other in others if not (strict and other["time"] == row["time"])]
         before = [other for other in others if other["time"] <= row["time"]][-1:]
@@ -114,7 +115,7 @@ def test_asof_join_agrees_with_brute_force(split, left, right, by, direction, st
         within = [pair for pair in distances if tolerance is None or pair[0] <= tolerance]
         return min(within, key=lambda pair: pair[0])[1] if within else dict.fromkeys(row)
 
-    with split(threads):
+    with split(*pieces):
         joined = kernels.asof_join(left, right, "time", by, direction, strict, tolerance, right_time="at")
     rights = right.to_pylist()
     matches = [(row, match(row, partners(row, rights, by))) for row in left.to_pylist()]
@@ -125,12 +126,12 @@ def test_asof_join_agrees_with_brute_force(split, left, right, by, direction, st
 
 
 @examples
-@given(tables(), tables(), keys, offsets, st.integers(0, 12), st.booleans(), threads)
-def test_window_join_agrees_with_brute_force(split, left, right, by, opens, width, prevailing, threads):
+@given(tables(), tables(), keys, offsets, st.integers(0, 12), st.booleans(), pieces)
+def test_window_join_agrees_with_brute_force(split, left, right, by, opens, width, prevailing, pieces):
     functions = ["count", "sum", "mean", "min", "max", "first", "last"]
     aggs = {f"{function}_{name}": (function, name) for function in functions for name in ("x", "y", "id")}
-    with split(threads):
-        all_aggs = {**aggs, "wmean": ("wmean", "x", "y")}
+    with split(*pieces):
+        all_aggs = {**aggs, "wmean": ("weighted_mean", "x", "y")}
         joined = kernels.window_join(left, right, (opens, opens + width), all_aggs, prevailing, by=by)
     expected, rights = [], right.to_pylist()
     for row in left.to_pylist():
@@ -147,8 +148,8 @@ def test_window_join_agrees_with_brute_force(split, left, right, by, opens, widt
 
 
 @examples
-@given(tables(), tables(), keys, st.lists(offsets, min_size=1, max_size=3, unique=True), tolerances, threads)
-def test_markouts_agree_with_brute_force(split, trades, quotes, by, horizons, tolerance, threads):
+@given(tables(), tables(), keys, st.lists(offsets, min_size=1, max_size=3, unique=True), tolerances, pieces)
+def test_markouts_agree_with_brute_force(split, trades, quotes, by, horizons, tolerance, pieces):
     rows = quotes.to_pylist()
     end = max(present(rows, "time"), default=0)
 
@@ -161,7 +162,7 @@ def test_markouts_agree_with_brute_force(split, trades, quotes, by, horizons, to
         stale = tolerance is not None and trade["time"] + horizon - quote[0]["time"] > tolerance
         return None if stale else (quote[0]["x"] + quote[0]["y"]) / 2
 
-    with split(threads):
+    with split(*pieces):
         marked = kernels.markouts(trades, quotes, horizons, tolerance, by=by, bid="x", ask="y")
     expected = [
         {f"mid_{horizon}": mid(trade, horizon) for horizon in horizons} for trade in trades.to_pylist()
@@ -188,8 +189,8 @@ def groups(table, by, width):
 
 
 @examples
-@given(tables(null_times=False), keys, st.integers(1, 12), st.booleans(), threads)
-def test_bars_agree_with_brute_force(split, trades, by, width, fill, threads):
+@given(tables(null_times=False), keys, st.integers(1, 12), st.booleans(), pieces)
+def test_bars_agree_with_brute_force(split, trades, by, width, fill, pieces):
     expected = []
     for key, start, rows, earlier in groups(trades, by, width):
         for empty in range(expected[-1]["end"], start, width) if fill and earlier else []:
@@ -204,13 +205,13 @@ def test_bars_agree_with_brute_force(split, trades, by, width, fill, threads):
             | {"volume": aggregate("sum", present(rows, "y")), "vwap": weighted_mean(present(rows, "x", "y"))}
             | {"count": len(rows)}
         )
-    with split(threads):
+    with split(*pieces):
         assert_rows(kernels.bars(trades, width, fill=fill, by=by, price="x", size="y"), expected)
 
 
 @examples
-@given(tables(null_times=False).filter(len), keys, st.none() | st.integers(1, 12), threads)
-def test_quote_stats_agree_with_brute_force(split, quotes, by, width, threads):
+@given(tables(null_times=False).filter(len), keys, st.none() | st.integers(1, 12), pieces)
+def test_quote_stats_agree_with_brute_force(split, quotes, by, width, pieces):
     expected = []
     for key, start, rows, earlier in groups(quotes, by, width):
         bids, asks, pairs = present(rows, "x"), present(rows, "y"), present(rows, "x", "y")
@@ -230,7 +231,7 @@ def test_quote_stats_agree_with_brute_force(split, quotes, by, width, threads):
                 "twa_spread": aggregate("mean", [ask - bid for bid, ask in present(standing, "x", "y")]),
             }
         )
-    with split(threads):
+    with split(*pieces):
         assert_rows(
             kernels.quote_stats(quotes, by, every=width, time_weighted=True, bid="x", ask="y"), expected
         )
@@ -244,10 +245,10 @@ def test_quote_stats_agree_with_brute_force(split, quotes, by, width, threads):
     st.sampled_from([1, 2, 3, 4, 7, 12, 24, 25, 90]),
     st.sampled_from([pa.string(), pa.large_string(), pa.string_view(), "symbol"]),
     st.booleans(),
-    threads,
+    pieces,
 )
 def test_search_agrees_with_python(
-    split, random, alphabet, longest, needle_length, kind, ignore_case, threads
+    split, random, alphabet, longest, needle_length, kind, ignore_case, pieces
 ):
     rows = [
         "".join(random.choices(alphabet, k=random.randint(0, longest)))
@@ -268,6 +269,6 @@ def test_search_agrees_with_python(
         return found
 
     expected = [None if row is None else positions(row) for row in rows]
-    with split(threads, span_rows=100):
+    with split(pieces[0], 50 * pieces[1]):
         assert kernels.find(column, needle, ignore_case).to_pylist() == expected
         assert kernels.contains(column, needle, ignore_case).tolist() == [bool(row) for row in expected]
