@@ -41,19 +41,34 @@ def limit(target, work, unit, ours, most, note=""):
 
 def restart(scale):
     millions = max(1, int(100 * scale))
-    with tempfile.TemporaryDirectory() as folder, tick.Tickerplant(0, tables=TABLES, log_directory=f"{folder}/log") as plant:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tick.Tickerplant(0, tables=TABLES, log_directory=f"{folder}/log") as plant,
+    ):
         position = publish(plant.address, millions)
         plant.kill()
         serving_s = timed(plant.restart)
         began = time.perf_counter()
-        with rtp.RDB(0, tickerplant=plant.address, database=f"{folder}/db") as rdb, rtp.connect(rdb.address) as client:
+        with (
+            rtp.RDB(0, tickerplant=plant.address, database=f"{folder}/db") as rdb,
+            rtp.connect(rdb.address) as client,
+        ):
             started_s = time.perf_counter() - began
             client.wait(position)
             rate = millions / (time.perf_counter() - began)
             assert client.status()["rows"] == millions * 1_000_000
     return [
         limit("S6", f"Plant serving after a kill, {millions}M rows logged", "s", serving_s, 2),
-        Result("S6", "RDB started and caught up", "M rows/s", rate, {"goal": 20}, 1, True, f"{started_s:.1f} s is its start"),
+        Result(
+            "S6",
+            "RDB started and caught up",
+            "M rows/s",
+            rate,
+            {"goal": 20},
+            1,
+            True,
+            f"{started_s:.1f} s is its start",
+        ),
     ]
 
 
@@ -82,15 +97,23 @@ def memory(scale):
         ranges = stack.processor("ranges", subscriptions=["trade"], **options)
         publish(stack.address, 1)
         stack.end_of_day()  # loads the writer's kernels
-        pids, empty = [stack.plant.pid, stack.chain.pid, stack.rdb.pid, ranges.pid], harness.megabytes(stack.rdb.pid)
-        with harness.consumer(follower, stack.chain.address, 10) as (_, a), harness.consumer(follower, stack.address, 10) as (_, b):
+        pids, empty = (
+            [stack.plant.pid, stack.chain.pid, stack.rdb.pid, ranges.pid],
+            harness.megabytes(stack.rdb.pid),
+        )
+        with (
+            harness.consumer(follower, stack.chain.address, 10) as (_, a),
+            harness.consumer(follower, stack.address, 10) as (_, b),
+        ):
             os.kill(a, signal.SIGSTOP)
             os.kill(b, signal.SIGSTOP)
             peak = Peak(*pids[:2])
             publish(stack.address, millions)
             stack.drain()
             plant_mb, chain_mb = peak.stop()
-            mapped = [psutil.Process(pid).memory_info().rss / 1e6 - harness.megabytes(pid) for pid in pids[:2]]
+            mapped = [
+                psutil.Process(pid).memory_info().rss / 1e6 - harness.megabytes(pid) for pid in pids[:2]
+            ]
         full, raw = harness.megabytes(stack.rdb.pid), millions * RAW_ROW_BYTES
         last_ms = 1e3 * np.median([timed(lambda: client.last("trade")) for _ in range(200)])
         used = harness.cpu_seconds(*pids)
@@ -101,11 +124,23 @@ def memory(scale):
     starts = {"`import tick`": ["-c", "import tick"], "`tickplant --help`": ["-m", "tickplant", "--help"]}
 
     def start_s(arguments):
-        return min(timed(lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True)) for _ in range(3))
+        return min(
+            timed(lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True))
+            for _ in range(3)
+        )
 
     return [
-        limit("memory", "Plant, with 10 stopped subscribers", "MB", plant_mb, 250, f"plus {mapped[0]:.0f} MB of shared libraries"),
-        limit("memory", "Chain, likewise", "MB", chain_mb, 250, f"plus {mapped[1]:.0f} MB of shared libraries"),
+        limit(
+            "memory",
+            "Plant, with 10 stopped subscribers",
+            "MB",
+            plant_mb,
+            250,
+            f"plus {mapped[0]:.0f} MB of shared libraries",
+        ),
+        limit(
+            "memory", "Chain, likewise", "MB", chain_mb, 250, f"plus {mapped[1]:.0f} MB of shared libraries"
+        ),
         limit("memory", f"RDB with {millions}M rows", "x raw bytes", (full - empty) / raw, 1.3),
         Result("memory", "End of day adds", "columns", columns),
         limit("memory", "Idle plant, chain, RDB and RTP", "% of a core", idle, 2),
@@ -123,7 +158,13 @@ def spill(scale):
             peaks.append(peak.stop()[0])
         stack.end_of_day()
         stored = stack.database().sql("select count(*) n, sum(size)::bigint size from trade").to_pylist()
-    assert stored == [{"n": 5_000_000 * millions, "size": 5 * millions * harness.trades(1_000_000)["size"].sum()}]
+    assert stored == [
+        {"n": 5_000_000 * millions, "size": 5 * millions * harness.trades(1_000_000)["size"].sum()}
+    ]
     note = f"each fifth: {', '.join(f'{rate:.1f}' for rate in rates)}; peak MB: {', '.join(f'{mb:.0f}' for mb in peaks)}"
     work = f"{5 * millions}M rows into an RDB with a budget of {scale:g} GB, all stored"
-    return [Result("spill", work, "M rows/s", 5 / sum(1 / rate for rate in rates), higher_is_better=True, note=note)]
+    return [
+        Result(
+            "spill", work, "M rows/s", 5 / sum(1 / rate for rate in rates), higher_is_better=True, note=note
+        )
+    ]

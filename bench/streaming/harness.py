@@ -31,7 +31,9 @@ def trades(rows, symbols=2_000):
 
 
 def cut(columns, rows):
-    return [{name: c[at : at + rows] for name, c in columns.items()} for at in range(0, len(columns["sym"]), rows)]
+    return [
+        {name: c[at : at + rows] for name, c in columns.items()} for at in range(0, len(columns["sym"]), rows)
+    ]
 
 
 def _accepts(port):
@@ -49,7 +51,9 @@ def _server(program, client_module, arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        server = subprocess.Popen([path, *arguments(port, folder)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        server = subprocess.Popen(
+            [path, *arguments(port, folder)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         try:
             wait_until(lambda: _accepts(port))
             yield port, server.pid
@@ -59,14 +63,27 @@ def _server(program, client_module, arguments):
 
 
 def redis_server(fsync="everysec"):
-    durability = ["--appendonly", "yes", "--appendfsync", fsync, "--save", "", "--auto-aof-rewrite-percentage", "0"]
+    durability = [
+        "--appendonly",
+        "yes",
+        "--appendfsync",
+        fsync,
+        "--save",
+        "",
+        "--auto-aof-rewrite-percentage",
+        "0",
+    ]
     return _server(
-        "redis-server", "redis", lambda port, folder: ["--bind", "127.0.0.1", "--port", str(port), "--dir", folder, *durability]
+        "redis-server",
+        "redis",
+        lambda port, folder: ["--bind", "127.0.0.1", "--port", str(port), "--dir", folder, *durability],
     )
 
 
 def nats_server():
-    return _server("nats-server", "nats", lambda port, folder: ["-a", "127.0.0.1", "-p", str(port), "-js", "-sd", folder])
+    return _server(
+        "nats-server", "nats", lambda port, folder: ["-a", "127.0.0.1", "-p", str(port), "-js", "-sd", folder]
+    )
 
 
 @contextlib.contextmanager

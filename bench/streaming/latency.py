@@ -126,7 +126,9 @@ def redis_streams(rate, seconds):
         def send():
             for times in schedule(rate, seconds):
                 for due in times:
-                    (client if len(times) == 1 else pipeline).xadd("trade", {"sym": "AAPL", "price": 189.5, "size": due})
+                    (client if len(times) == 1 else pipeline).xadd(
+                        "trade", {"sym": "AAPL", "price": 189.5, "size": due}
+                    )
                 pipeline.execute()
             client.xadd("trade", {"size": _END})
 
@@ -167,7 +169,9 @@ def single_rows(scale):
             theirs = {peer: figures and figures[number] for peer, figures in peers.items()}
             note = f"cores used: {ours[3]:.2f}; {used}" if number == 0 else ""
             goal = 2 if direct and number < 2 else 0
-            results.append(Result("S1", f"Latency {name}, {way}", "µs", ours[number], theirs, goal, note=note))
+            results.append(
+                Result("S1", f"Latency {name}, {way}", "µs", ours[number], theirs, goal, note=note)
+            )
     return results
 
 
@@ -179,10 +183,14 @@ def sweep(scale):
     systems = {"Tickplant": tickplant, "Redis": redis_streams, "NATS": nats_jetstream}
     runs = {name: [run(rate, max(1, 2 * scale)) for rate in rates] for name, run in systems.items()}
     figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots(subplot_kw={"xlabel": "rows offered a second, one call each", "ylabel": "latency (µs)"})
+    axes = figure.subplots(
+        subplot_kw={"xlabel": "rows offered a second, one call each", "ylabel": "latency (µs)"}
+    )
     for colour, (name, figures) in enumerate(runs.items()):
         for number, (label, style) in enumerate((("p50", "o-"), ("p99", ".--")) if all(figures) else ()):
-            axes.loglog(rates, [one[number] for one in figures], style, color=f"C{colour}", label=f"{name} {label}")
+            axes.loglog(
+                rates, [one[number] for one in figures], style, color=f"C{colour}", label=f"{name} {label}"
+            )
     axes.grid(alpha=0.3)
     axes.legend()
     PLOT.parent.mkdir(exist_ok=True)

@@ -32,11 +32,17 @@ def deephaven(columns, rows):
     total, target, done = ranges.view("n").sum_by(), [0], threading.Event()
 
     def on_update(update, is_replay):
-        if any(len(n) and n[0] >= target[0] for n in (part.get("n", ()) for part in (update.added(), update.modified()))):
+        if any(
+            len(n) and n[0] >= target[0]
+            for n in (part.get("n", ()) for part in (update.added(), update.modified()))
+        ):
             done.set()
 
     handle = listen(total, on_update)
-    pieces = [{name: columns[name][at : at + BATCH] for name in types} for at in range(0, len(columns["sym"]), BATCH)]
+    pieces = [
+        {name: columns[name][at : at + BATCH] for name in types}
+        for at in range(0, len(columns["sym"]), BATCH)
+    ]
 
     def run(count):
         target[0] += count
@@ -44,7 +50,9 @@ def deephaven(columns, rows):
         began = time.perf_counter()
         for number in range(count // BATCH):
             piece = pieces[number % len(pieces)]
-            publisher.add(new_table([InputColumn(name, types[name], input_data=piece[name]) for name in types]))
+            publisher.add(
+                new_table([InputColumn(name, types[name], input_data=piece[name]) for name in types])
+            )
         done.wait()
         return time.perf_counter() - began
 
@@ -73,7 +81,11 @@ def csp_graph(columns, rows):
     times = np.datetime64(start, "ns") + np.arange(rows).astype("m8[us]")
     pairs = np.fromiter(zip(columns["sym"].tolist(), columns["price"].tolist(), strict=True), object, rows)
     began = time.perf_counter()
-    csp.run(lambda: csp.count(ranges(csp.curve(object, (times, pairs)))), starttime=start, endtime=dt.timedelta(days=1))
+    csp.run(
+        lambda: csp.count(ranges(csp.curve(object, (times, pairs)))),
+        starttime=start,
+        endtime=dt.timedelta(days=1),
+    )
     return time.perf_counter() - began, spreads["AAPL"]
 
 

@@ -20,7 +20,9 @@ from bench.streaming import harness
 from tickplant import demo
 
 # Deephaven and csp need an older pyarrow, so `make bench` gives them an environment of their own.
-PEERS_PYTHON = Path(os.environ.get("PEERS_PYTHON") or Path(sys.prefix).with_name(".venv-peers") / "bin" / "python")
+PEERS_PYTHON = Path(
+    os.environ.get("PEERS_PYTHON") or Path(sys.prefix).with_name(".venv-peers") / "bin" / "python"
+)
 TABLES = {"trade": harness.TABLES["trade"], "aggregate": demo.TABLES["aggregate"]}
 
 
@@ -28,7 +30,13 @@ def peer_rate(name, columns, rows):
     """Millions of rows a second, with the peer's answer checked; None if it is not installed."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/trades.npz", **columns)
-        command = [PEERS_PYTHON, Path(__file__).with_name("peer_ranges.py"), name, f"{folder}/trades.npz", str(rows)]
+        command = [
+            PEERS_PYTHON,
+            Path(__file__).with_name("peer_ranges.py"),
+            name,
+            f"{folder}/trades.npz",
+            str(rows),
+        ]
         if not PEERS_PYTHON.exists() or subprocess.run(command, cwd=folder, capture_output=True).returncode:
             return None
         answer = json.loads(Path(folder, "answer.json").read_text())
@@ -61,7 +69,9 @@ def running_ranges(scale):
             ranges.drain()
             rates.append(fifth / (time.perf_counter() - began))
         with tick.Subscriber(plant.address, "aggregate", "AAPL", conflate=True) as subscriber:
-            assert subscriber.poll(60)[1]["spread_px"][0] == np.ptp(columns["price"][columns["sym"] == "AAPL"])
+            assert subscriber.poll(60)[1]["spread_px"][0] == np.ptp(
+                columns["price"][columns["sym"] == "AAPL"]
+            )
     peers = {
         "Deephaven": peer_rate("deephaven", columns, max(2_000_000, int(20_000_000 * scale))),
         "csp": peer_rate("csp", columns, 500_000),
@@ -101,12 +111,16 @@ def plant_cost(plant, chain, subscribers, pieces):
 
 
 def fan_out(scale):
-    pieces = [pa.table(piece) for piece in harness.cut(harness.trades(max(200, int(600 * scale)) * 1_000), 1_000)]
+    pieces = [
+        pa.table(piece) for piece in harness.cut(harness.trades(max(200, int(600 * scale)) * 1_000), 1_000)
+    ]
     with (
         tempfile.TemporaryDirectory() as folder,
         tick.Tickerplant(0, tables=TABLES, log_directory=folder) as plant,
         tick.ChainedTickerplant(0, tickerplant=plant.address) as chain,
     ):
-        one, twenty = np.median([[plant_cost(plant, chain, count, pieces) for count in (1, 20)] for _ in range(3)], 0)
+        one, twenty = np.median(
+            [[plant_cost(plant, chain, count, pieces) for count in (1, 20)] for _ in range(3)], 0
+        )
     work = "The plant's CPU a row, 20 subscribers on the chain, one stopped"
     return [Result("S5", work, "ns", twenty, {"with one subscriber": one}, 0.91)]

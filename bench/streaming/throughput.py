@@ -46,7 +46,9 @@ def redis_consumer(pipe, port, rows, arrow):
     while count < rows:
         [(_, entries)] = client.xread({"ticks": last}, count=200 if arrow else 10_000, block=0)
         last = entries[-1][0]
-        new = [pa.ipc.read_record_batch(fields[b"rows"], arrow) for _, fields in entries] if arrow else entries
+        new = (
+            [pa.ipc.read_record_batch(fields[b"rows"], arrow) for _, fields in entries] if arrow else entries
+        )
         count += sum(map(len, new)) if arrow else len(new)
         kept.extend(new if arrow else ())
     pipe.send(count)
@@ -128,7 +130,9 @@ def single_rows(scale):
         "Redis": redis_rate(({"row": msgpack.packb(pair)} for pair in few), len(few), depth=1_000),
         "NATS": nats_rate(map(msgpack.packb, few), len(few), len(few)),
     }
-    return [Result("S2", "One `publish()` a row, two tables, into the RDB", "M rows/s", ours, peers, 10, True)]
+    return [
+        Result("S2", "One `publish()` a row, two tables, into the RDB", "M rows/s", ours, peers, 10, True)
+    ]
 
 
 def batches(scale):
@@ -144,14 +148,18 @@ def batches(scale):
         sent = sent[: len(sent) // 3]
         rows, depth = len(sent) * size, max(10, 100_000 // size)
         rates = {
-            fsync: redis_rate(({"rows": memoryview(b.serialize())} for b in sent), rows, depth, fsync, table.schema)
+            fsync: redis_rate(
+                ({"rows": memoryview(b.serialize())} for b in sent), rows, depth, fsync, table.schema
+            )
             for fsync in ("always", "everysec")
         }
         nats = nats_rate((batch.serialize().to_pybytes() for batch in sent), len(sent), rows)
         unsynced = f"Not synced: Redis `everysec` {rates['everysec'] or 0:.3g}, NATS {nats or 0:.3g}"
         note = f"{ours * 1e6 * harness.ROW_BYTES / disk:.0%} of the disk's {disk / 1e6:,.0f} MB/s. {unsynced}"
         peers = {"Redis `always`": rates["always"]}
-        results.append(Result("S3", f"Arrow batches of {size:,}, into the RDB", "M rows/s", ours, peers, 2, True, note))
+        results.append(
+            Result("S3", f"Arrow batches of {size:,}, into the RDB", "M rows/s", ours, peers, 2, True, note)
+        )
     return results
 
 
@@ -162,7 +170,10 @@ def input_forms(scale):
 
     rows, size = int(1_000_000 * scale) // 1_000 * 1_000, 1_000
     columns = harness.trades(rows)
-    pieces, tuples = harness.cut(columns, size), list(zip(*(c.tolist() for c in columns.values()), strict=True))
+    pieces, tuples = (
+        harness.cut(columns, size),
+        list(zip(*(c.tolist() for c in columns.values()), strict=True)),
+    )
     wide = {f"c{number}": "float64" for number in range(28)}
     tables = harness.TABLES | {
         "wide": tick.schema(time="timestamp", sym="symbol", **wide),
@@ -180,11 +191,20 @@ def input_forms(scale):
         "lists of 1,000 tuples": ("trade", lambda: [tuples[at : at + size] for at in range(0, rows, size)]),
         "lists as columns": ("trade", lambda: [{n: c.tolist() for n, c in p.items()} for p in pieces]),
         "NumPy columns": ("trade", lambda: pieces),
-        "NumPy, 30 columns": ("wide", lambda: [{"sym": p["sym"], **dict.fromkeys(wide, p["price"])} for p in pieces]),
+        "NumPy, 30 columns": (
+            "wide",
+            lambda: [{"sym": p["sym"], **dict.fromkeys(wide, p["price"])} for p in pieces],
+        ),
         "NumPy, 1M symbols": ("trade", lambda: options),
         "Arrow": ("trade", lambda: [pa.table(piece) for piece in pieces]),
-        "Arrow with nulls": ("trade", lambda: [pa.table({**p, "size": np.ma.masked_equal(p["size"], 100)}) for p in pieces]),
-        "Arrow with text": ("news", lambda: [pa.table({"sym": p["sym"], "text": p["sym"] + " trades"}) for p in pieces]),
+        "Arrow with nulls": (
+            "trade",
+            lambda: [pa.table({**p, "size": np.ma.masked_equal(p["size"], 100)}) for p in pieces],
+        ),
+        "Arrow with text": (
+            "news",
+            lambda: [pa.table({"sym": p["sym"], "text": p["sym"] + " trades"}) for p in pieces],
+        ),
         "pandas": ("trade", lambda: [pandas.DataFrame(piece) for piece in pieces]),
         "polars": ("trade", lambda: [polars.DataFrame(piece) for piece in pieces]),
     }
@@ -193,5 +213,7 @@ def input_forms(scale):
         for name, (table, make) in forms.items():
             pairs = [(table, data) for data in make()]
             timed(pairs[:1], rows // len(pairs))
-            results.append(Result("forms", f"Publish {name}", "M rows/s", timed(pairs, rows), higher_is_better=True))
+            results.append(
+                Result("forms", f"Publish {name}", "M rows/s", timed(pairs, rows), higher_is_better=True)
+            )
     return results

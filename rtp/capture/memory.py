@@ -64,7 +64,7 @@ class Memory:
                 key = (date, section.table.name)
                 table = run.tables.get(key) or run.tables.setdefault(key, Intraday(*key))
                 run.size_bytes -= table.size_bytes
-                table.append(section.batch())
+                table.append(section)
                 run.size_bytes += table.size_bytes
                 self.rows += section.rows
                 for rolled, span in self._unclosed.items():

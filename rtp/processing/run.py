@@ -173,6 +173,7 @@ class Run:
         elif note["op"] == "roll":
             engine.set_clock(note["date"], note["ends"])
             self._starts[note["next"]] = end
+            self._must_commit = self._must_commit or not replaying
         elif note["op"] == "close" or (note["op"] == "end" and self._name in note["names"]):
             date = note["date"]
             if date in engine.days:

@@ -6,7 +6,6 @@ import contextlib
 import datetime as dt
 import functools
 import math
-import secrets
 import sys
 import threading
 import time
@@ -63,7 +62,7 @@ class RtpService(QueryService):
         self._identity = {
             "name": options.name,
             "reads": options.subscriptions or [],
-            "instance": secrets.randbits(61) + 1,
+            "instance": time.time_ns(),
         }
         self._skipped: dict[int, str] = {}
         self._reopened: int | None = None

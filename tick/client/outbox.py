@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +27,10 @@ _ASK_AFTER_S = 1.0
 class Outbox(Link):
     def __init__(self, transport: Transport, key: Key, identity: dict[str, Any] | None = None) -> None:
         super().__init__(transport, key)
-        self.identity = {"instance": secrets.randbits(61) + 1, **(identity or {})}
+        identity = identity or {}
+        # Under a name, the later start wins: even against the delayed login of a process that has died.
+        instance = time.time_ns() if identity.get("name") else secrets.randbits(61) + 1
+        self.identity = {"instance": instance, **identity}
         self.log, self.source = "", 0
         self.tables = Tables()
         self.sequence = self.acknowledged = 0

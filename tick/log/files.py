@@ -12,8 +12,9 @@ from typing import Any, Protocol
 from tick.errors import Error
 
 # Counters in a mapped file, for readers on this host. SYNCED also tells recovery what had reached the disk.
-COUNTERS_FILE, COUNTERS_BYTES = "head", 40
-HEAD, SYNCED, EPOCH, TABLES_VERSION, LOG_ID = range(5)
+COUNTERS_FILE, COUNTERS_BYTES = "head", 48
+HEAD, SYNCED, SYNCED_BYTES, EPOCH, TABLES_VERSION, LOG_ID = range(6)
+_ALL_SYNCED = 2**63 - 1  # what must be assumed of a log that has lost its counters
 
 
 def segment_name(segment: int) -> str:
@@ -82,6 +83,12 @@ class Reader:
     def segments(self) -> list[int]:
         return segments_in(self.directory)
 
+    def synced(self) -> int:
+        """The position up to which the log is known to have been on disk."""
+        path = self.directory / COUNTERS_FILE
+        counters = path.read_bytes() if path.exists() else b""
+        return memoryview(counters).cast("q")[SYNCED] if len(counters) == COUNTERS_BYTES else _ALL_SYNCED
+
     def size(self, segment: int) -> int:
         return os.path.getsize(self.describe(segment))
 
@@ -104,8 +111,7 @@ class Directory(Reader):
             os.close(self._lock)
             raise Error(f"the log directory {self.directory} is in use by another tickerplant") from None
         if os.fstat(self._lock).st_size < COUNTERS_BYTES:
-            # With no record of what was synced, recovery must assume that all of it was.
-            os.pwrite(self._lock, bytes(8) + (2**63 - 1).to_bytes(8, "little") + bytes(24), 0)
+            os.pwrite(self._lock, bytes(8) + _ALL_SYNCED.to_bytes(8, "little") + bytes(32), 0)
         self.counters = memoryview(mmap.mmap(self._lock, COUNTERS_BYTES)).cast("q")
         self._active = (-1, -1)
         self._syncing = threading.Lock()

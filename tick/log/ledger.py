@@ -9,10 +9,9 @@ from tick.errors import Corrupt, PositionLost
 from tick.record import layout
 from tick.record.tables import Tables
 from tick.values.position import Position
-from tick.values.times import DAY
 
-# A publisher that is silent for longer says where it was when it returns.
-_REMEMBER_PUBLISHERS_NS = 7 * DAY
+# Unnamed publishers that ended with no goodbye. One that is forgotten says where it was if it returns.
+_REMEMBERED_PUBLISHERS = 20_000
 
 
 @dataclass(slots=True)
@@ -65,8 +64,9 @@ class Ledger:
             raise PositionLost(f"position {position} is not in the log: rows before it were lost unsynced")
 
     def checkpoint(self) -> dict[str, Any]:
-        recent = self.time - _REMEMBER_PUBLISHERS_NS
-        self.sources = {id_: s for id_, s in self.sources.items() if s.name or s.time >= recent}
+        unnamed = sorted((source.time, id_) for id_, source in self.sources.items() if not source.name)
+        for _, id_ in unnamed[:-_REMEMBERED_PUBLISHERS]:
+            del self.sources[id_]
         sources = {
             i: asdict(s) if s.name else {"sequence": s.sequence, "time": s.time}
             for i, s in self.sources.items()
@@ -75,7 +75,15 @@ class Ledger:
         return {"op": "checkpoint", "format": layout.LOG_FORMAT, "ledger": ledger}
 
     @classmethod
-    def revive(cls, checkpoint: dict[str, Any]) -> Ledger:
+    def fold(cls, segment: memoryview, offsets: list[int]) -> Ledger:
+        """A segment's checkpoint, with the records at these offsets applied."""
+        ledger = cls._revive(layout.note(segment))
+        for offset in offsets:
+            ledger.apply(layout.header(segment, offset), layout.note(segment[offset:]))
+        return ledger
+
+    @classmethod
+    def _revive(cls, checkpoint: dict[str, Any]) -> Ledger:
         if checkpoint["format"] != layout.LOG_FORMAT:
             raise Corrupt(
                 f"the log has format {checkpoint['format']}; this release reads {layout.LOG_FORMAT}"

@@ -17,9 +17,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tick.errors import Corrupt
-from tick.log.files import SYNCED, Files
+from tick.log.files import SYNCED, SYNCED_BYTES, Files
 from tick.log.ledger import Ledger
-from tick.log.segments import Log
+from tick.log.segments import Log, write_all
 from tick.record import layout, scan
 
 
@@ -46,9 +46,11 @@ def recover(files: Files, new_ledger: Callable[[], Ledger]) -> tuple[Log, Ledger
         )
         with contextlib.suppress(OSError):  # only evidence, and the disk may be full
             files.set_aside(segment, size, bytes(data[size:]))
-    ledger = Ledger.revive(layout.note(data))
-    for offset in offsets.tolist():
-        ledger.apply(layout.header(data, offset), layout.note(data[offset:]))
+    ledger = Ledger.fold(data, offsets.tolist())
+    # After a failed sync the system may hold bytes that it will never write, unless they are written again.
+    synced_bytes = files.counters[SYNCED_BYTES] if files.counters[SYNCED] > segment else 0
+    if synced_bytes < size:
+        write_all(files, data[synced_bytes:size], synced_bytes)
     files.counters[SYNCED] = min(files.counters[SYNCED], head)
     return Log(files, head, size), ledger
 

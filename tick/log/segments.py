@@ -7,13 +7,19 @@ import contextlib
 from typing import Any, NamedTuple
 
 from tick.errors import Halted, PositionLost
-from tick.log.files import HEAD, SYNCED, Files, Reader
+from tick.log.files import HEAD, SYNCED, SYNCED_BYTES, Files, Reader
 from tick.record import layout
 
 SEGMENT_BYTES = 128 << 20  # a restart reads the last segment whole
 _LANDMARK_BYTES = 256 << 10
 _RECENT_PLACES = 4_096
 _SEGMENTS_WITH_LANDMARKS = 64
+
+
+def write_all(files: Files, data: Any, offset: int) -> None:
+    written = files.write(data, offset)
+    while written < len(data):
+        written += files.write(data[written:], offset + written)
 
 
 class Place(NamedTuple):
@@ -86,16 +92,14 @@ class Log(Segments):
     def append(self, record: Any, span: int) -> None:
         """On OSError, such as a full disk, the log is as it was."""
         try:
-            written = self.files.write(record, self.size)
-            while written < len(record):
-                written += self.files.write(record[written:], self.size + written)
+            write_all(self.files, record, self.size)
         except OSError:
             self._cut_back(self.size)
             raise
         position = self.head
         self._counters[HEAD] = self.head = position + span
         self._last = (position, record)
-        self.size += written
+        self.size += len(record)
         if self.size >= self._landmark_due:
             self._landmark_due = self.size + _LANDMARK_BYTES
             self.learn(self.end())
@@ -128,7 +132,7 @@ class Log(Segments):
     def mark_synced(self, end: Place) -> None:
         if end.position > self.synced:
             self._counters[SYNCED] = self.synced = end.position
-            self.synced_size = end.offset
+            self._counters[SYNCED_BYTES] = self.synced_size = end.offset
 
     def sync_failed(self, error: OSError) -> Halted:
         """Drops what is unsynced: the page cache may still show it, and a restart would believe that."""

@@ -100,7 +100,7 @@ class Key:
 
     def prove(self, nonce: bytes) -> dict[str, Any]:
         mask = hmac.digest(bytes.fromhex(self.verifier), nonce, "sha256")
-        return {"key": key_id(self.verifier), "proof": _xor(self._token, mask)}
+        return {"key": key_id(self.verifier), "nonce": nonce, "proof": _xor(self._token, mask)}
 
 
 def key_id(verifier: str) -> str:

@@ -45,6 +45,9 @@ class Server(Generic[S]):
     def on_control(self, session: S, fields: dict[str, Any]) -> None:
         raise NotImplementedError
 
+    def on_goodbye(self, session: S) -> None:
+        """The client will not be back. `on_close` follows."""
+
     def on_close(self, session: S) -> None:
         pass
 
@@ -74,6 +77,7 @@ class Server(Generic[S]):
         if fields["op"] == "login":
             self._welcome(session.peer, session.user, fields)
         elif fields["op"] == "bye":
+            self.on_goodbye(session)
             self.close(session.peer)
         else:
             self.on_control(session, fields)
@@ -81,7 +85,8 @@ class Server(Generic[S]):
     def _on_stranger(self, peer: bytes, message: bytes) -> None:
         self.close(peer)
         if message and peer in self._nonces:
-            if message[0] & 0x80 and (login := wire.unpack(message))["op"] == "login":
+            login = wire.unpack(message) if message[0] & 0x80 else {}
+            if login.get("op") == "login" and login.get("nonce") == self._nonces[peer]:
                 self._welcome(peer, self.keys.admit(login, self._nonces.pop(peer)), login)
             return  # anything else was meant for a session that has ended
         if len(self._nonces) >= 4 * wire.MAX_CONNECTIONS:

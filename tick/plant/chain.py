@@ -21,7 +21,7 @@ from tick.net.server import FORGET_AFTER_S, PROBE_AFTER_S
 from tick.record import layout
 from tick.record.tables import Tables
 
-WINDOW_BYTES = 48 << 20
+WINDOW_BYTES = 24 << 20
 _WINDOW_STRETCHES = 4_096
 FEED = {"kinds": layout.ROWS, "raw": True}
 _BYE = wire.pack("bye")
@@ -106,18 +106,19 @@ class Chain:
         ):
             return False
         relay.served_here = True
-        if position >= feed.position:
+        head = self._window[-1].end if self._window else position
+        if position >= head:
             relay.parked = waits
             if not waits:
                 self._send(peer, wire.delivery(version, position, position, position))
             return True
         key = (position, version, relay.selection.key)
         if key not in self._cuts:
-            if len(self._cuts) >= 8:
+            if len(self._cuts) >= 2:
                 del self._cuts[next(iter(self._cuts))]
             stretch = self._window[bisect.bisect_left(self._window, (position + 1,)) - 1]
             records = relay.selection.cut(stretch.data, position).records
-            self._cuts[key] = wire.delivery(version, position, stretch.end, feed.position, records)
+            self._cuts[key] = wire.delivery(version, position, stretch.end, head, records)
         self.deliveries += 1
         self._send(peer, self._cuts[key])
         return True

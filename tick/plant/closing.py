@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection
 
+from tick.log.ledger import Source
 from tick.plant.sequencer import Sequencer
 from tick.record import layout
 from tick.values.times import date_of
@@ -44,12 +45,20 @@ class Closing:
                 if name in running and not (name in told and source.mark and source.mark[0] >= told[name])
             }
             if waiting and now - self._since.setdefault(date, now) < self._timeout_s:
-                unfinished = {table for source in waiting.values() for table in source.writes}
-                ready = [n for n, s in waiting.items() if n not in told and unfinished.isdisjoint(s.reads)]
-                if ready:
+                if ready := _ready(waiting, told, min(at for day, at in ledger.days.items() if day > date)):
                     record(layout.DAY, op="end", date=date, names=ready)
                 return
             if waiting:
                 logging.getLogger("tick").warning("closing %s without %s", date_of(date), ", ".join(waiting))
             record(layout.DAY, op="close", date=date, late=list(waiting))
             self._since.pop(date, None)
+
+
+def _ready(waiting: dict[str, Source], told: dict[str, int], roll: int) -> list[str]:
+    """One that has emitted nothing so far may yet feed any other, until it has reached the roll."""
+    if any(not source.writes and source.mark and source.mark[0] < roll for source in waiting.values()):
+        return []
+    unfinished = {table for source in waiting.values() for table in source.writes}
+    return [
+        name for name, source in waiting.items() if name not in told and unfinished.isdisjoint(source.reads)
+    ]

@@ -139,6 +139,7 @@ class Intake:
             self._send(session.peer, wire.pack("again"))
             return
         self.write_error = ""
+        self._ledger.sources[source_id] = source  # even if it was idle for so long that it was forgotten
         self.rows += span
         self.records += 1
         self._unacknowledged.append((self._log.head, session.peer, sequence))

@@ -76,7 +76,9 @@ class Outflow:
         self.parked.pop(session, None)
         if position < self._log.head:
             self.behind[session] = None
-        elif waits:
+            return
+        self.behind.pop(session, None)
+        if waits:
             self.parked[session] = None
         else:
             self._send(session.peer, self._delivery(position, position, (), self._log.end()[1:]))

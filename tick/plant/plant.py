@@ -58,6 +58,11 @@ class Plant(Server[Session]):
         session: Session
         self.sequencer.roll_if_due()
         if login["role"] == "publish":
+            holders = (
+                s.source for s in self.sessions.values() if isinstance(s, Publishing) and s.source.name
+            )
+            if any(held.name == login.get("name") and held.instance > login["instance"] for held in holders):
+                raise DataError(f"a process that started later has the name {login['name']!r}")
             session, welcome = self.intake.open(peer, user, login)
             for other in list(self.sessions.values()):
                 if isinstance(other, Publishing) and other.source is session.source:
@@ -82,6 +87,10 @@ class Plant(Server[Session]):
             "date": ledger.date,
             **welcome,
         }
+
+    def on_goodbye(self, session: Session) -> None:
+        if isinstance(session, Publishing) and not session.source.name:
+            self.ledger.sources.pop(session.source_id, None)
 
     def on_close(self, session: Session) -> None:
         if isinstance(session, Subscribing):
