@@ -9,6 +9,7 @@ from typing import Any, Self
 import psutil
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
+import hdb
 from rtp.processing.engine import check_processor
 from rtp.queries.client import Client
 from rtp.queries.code import CodeProcess, Function, require_callable
@@ -64,6 +65,8 @@ class RDB(CodeProcess):
         database: str | os.PathLike[str],
         write: bool | None = None,
         memory: int | str | None = None,
+        mounts: Iterable[Any] = (),
+        sql_limits: hdb.SqlLimits | None = None,
         host: str = LOOPBACK,
         key: Key | KeyPath | None = None,
         users: KeyPath | None = None,
@@ -74,6 +77,8 @@ class RDB(CodeProcess):
             absolute(database),
             write is not False and bool(tickerplant),
             budget_bytes(memory),
+            [absolute(mount) if isinstance(mount, str | os.PathLike) else mount for mount in mounts],
+            sql_limits or hdb.SqlLimits(),
         )
 
     def _service(self) -> Callable[[Listen], Service]:

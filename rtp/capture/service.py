@@ -44,14 +44,12 @@ class RdbService(QueryService):
         database: str,
         write: bool,
         budget_bytes: int,
+        mounts: list[Any],
+        sql_limits: hdb.SqlLimits,
     ) -> None:
-        self._key, self._tickerplant, self._writes, self._budget_bytes = (
-            listen.key,
-            tickerplant,
-            write,
-            budget_bytes,
-        )
-        self._db = hdb.Database(database, create=write)
+        self._key, self._tickerplant, self._writes = listen.key, tickerplant, write
+        self._budget_bytes, self.sql_limits = budget_bytes, sql_limits
+        self._db = hdb.Database(database, create=write, mounts=mounts)
         if write:
             self._claim_database()
         table.compile_kernels()

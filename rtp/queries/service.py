@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime as dt
 import functools
 import inspect
@@ -42,6 +43,7 @@ class ApiContext:
 
 class QueryService:
     role: str
+    sql_limits = hdb.SqlLimits()
 
     def __init__(self, listen: Listen, code: bytes) -> None:
         self.changed = threading.Condition()  # guards the tables, and is notified as they move on
@@ -140,6 +142,11 @@ class QueryService:
         query = snapshot.sql_stream if method == "sql" else getattr(snapshot, method)
         if method == "sql" and (len(arguments) > 2 or set(options) - {"text", "params"}):
             raise DataError("sql takes text and params")  # and never limits of the client's choosing
+        if "executor" in options:
+            raise DataError("a remote query runs in the server; use executor= on an hdb.Database")
+        if method == "sql":
+            seconds = min(self.sql_limits.seconds, max(0.001, deadline - time.monotonic()))
+            options["limits"] = dataclasses.replace(self.sql_limits, seconds=seconds)
         try:
             call = _signature(type(snapshot), query.__name__).bind(None, *arguments, **options)
         except TypeError as error:

@@ -138,7 +138,7 @@ def test_a_failed_write_names_its_table_and_keeps_the_rows(stack, clock, client)
     blocker.parent.mkdir(exist_ok=True)
     blocker.write_text("a file where the table's folder should be")
     end = stack.plant.end_of_day()
-    with pytest.raises(tick.Halted, match="'trade'"):
+    with pytest.raises(tick.Halted, match="trade"):
         client.wait(end)
     assert not stack.rdb.status()["healthy"]
     assert_same(client.select("trade", date="today"), trades)

@@ -210,10 +210,7 @@ class Encoder:
         if kind == "symbol":
             values = tables.to_column(values, where)
             kind = kind if pa.types.is_dictionary(values.type) else "string"
-        values = tables.cast_exactly(values, TYPES[kind], where, self._zone)
-        if isinstance(values, pa.ChunkedArray):
-            return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-        return values
+        return tables.whole(tables.cast_exactly(values, TYPES[kind], where, self._zone))
 
     def _checked(self, name: str, column: Cells) -> Cells:
         if name != "time" and name != "sym":

@@ -63,7 +63,7 @@ class Batch:
         kinds = {field.name: _nearest_kind(field.name, field.type) for field in table.schema}
         columns = []
         for (name, kind), column in zip(kinds.items(), table.columns, strict=True):
-            exact = tables.cast_exactly(column, TYPES[kind], f"column {name!r}").combine_chunks()
+            exact = tables.whole(tables.cast_exactly(column, TYPES[kind], f"column {name!r}"))
             columns.append(cells.from_arrow(exact, kind) if len(exact) else cells.nulls(kind, 0))
         return cls.of(kinds, columns)
 

@@ -81,6 +81,12 @@ def to_column(values: Any, where: str) -> Column:
         raise DataError(f"{where} cannot be read as one type: {error}") from None
 
 
+def whole(column: Column) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def is_text(arrow_type: pa.DataType) -> bool:
     if pa.types.is_dictionary(arrow_type):
         return is_text(arrow_type.value_type)
