@@ -58,7 +58,7 @@ def k5(scale: float) -> list[Result]:
     Parting(quotes[:1000], "sym", "time").table(quotes.column_names)
     ours_ms, ours = best_ms(lambda: Parting(quotes, "sym", "time").table(quotes.column_names), 3)
     frame = as_polars(quotes)
-    polars_ms, theirs = best_ms(lambda: frame.sort("sym", maintain_order=True))
+    polars_ms, theirs = best_ms(lambda frame=frame: frame.sort("sym", maintain_order=True))
     if not np.array_equal(theirs["bid"].to_numpy(), ours["bid"].to_numpy()):
         raise AssertionError("polars orders the quotes differently")
     del ours, theirs, frame

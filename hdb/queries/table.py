@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -88,8 +89,13 @@ class Table:
 
     def open(self, part: PartInfo) -> Piece:
         assert self._catalog
-        opener = self._catalog.remember("opener", lambda: functools.lru_cache(_OPEN_PARTS)(open_part))
-        return opener(f"{self._catalog.root}/{part.path}")
+        recent: deque[tuple[str, Piece]] = self._catalog.remember("open", lambda: deque(maxlen=_OPEN_PARTS))
+        for path, piece in tuple(recent):
+            if path == part.path:
+                return piece
+        piece = open_part(f"{self._catalog.root}/{part.path}")
+        recent.append((part.path, piece))
+        return piece
 
     def dates(self, span: Span = ALL_DATES, times: tuple[int, int] = ALL_TIME) -> list[dt.date | None]:
         """The dates that may have rows within `times`. A table that is not partitioned has the date None."""
@@ -222,25 +228,34 @@ class Table:
         times = where.ranges.get("time", ALL_TIME)
         parts = [(place, part) for place, part in enumerate(self.parts(span)) if _overlaps(part, times)]
         parts.sort(key=lambda entry: _reach(entry[1], last), reverse=last)
-        asked = pa.array(where.values[key], pa.string()) if key in where.values else None
         found: dict[int, pa.Table] = {}
         seen = pa.concat_tables(live) if live else None
         for place, part in parts:
-            wanted, reach = where, _reach(part, last)
-            if seen is not None and is_timed(schema) and (asked is not None or key == self.parted):
-                beyond = (pc.greater if last else pc.less)(seen["time"], pa.scalar(reach, TYPES["timestamp"]))
-                keys = self.open(part).counts()[0] if asked is None else asked
-                unsettled = keys.filter(pc.invert(pc.is_in(keys, seen[key].filter(beyond))))
-                if not len(unsettled):
-                    if asked is None:
-                        continue
-                    break
-                wanted = Where({key: unsettled.to_pylist()}, where.ranges)
+            wanted = where
+            if seen is not None and is_timed(schema) and (key in where.values or key == self.parted):
+                unsettled = self._unsettled(seen, part, where, last, key)
+                if not unsettled:
+                    if key in where.values:
+                        break
+                    continue
+                wanted = Where({key: unsettled}, where.ranges)
             rows = self._completed(self.open(part).edges(key, wanted, last), schema, part.date)
             if len(rows):
                 found[place] = rows
                 seen = rows if seen is None else pa.concat_tables([seen, rows]).combine_chunks()
         return [found[place] for place in sorted(found)]
+
+    def _unsettled(self, seen: pa.Table, part: PartInfo, where: Where, last: bool, key: str) -> list[str]:
+        """The symbols for which no row seen so far lies beyond all of the part's."""
+        if seen["time"].null_count:
+            seen = seen.filter(seen["time"].is_valid())
+        times, reach = numbers(seen["time"]), _reach(part, last)
+        beyond = times > reach if last else times < reach
+        settled = seen[key] if beyond.all() else seen[key].filter(beyond)
+        if key in where.values:
+            return list(set(where.values[key]).difference(settled.to_pylist()))
+        keys = self.open(part).counts()[0]
+        return keys.filter(pc.invert(pc.is_in(keys, settled))).to_pylist()
 
 
 def with_symbols(rows: pa.Table, key: str, schema: pa.Schema) -> pa.Table:

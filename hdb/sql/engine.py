@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -14,11 +13,11 @@ import pyarrow as pa
 from hdb.kernels.runtime.pool import threads
 from hdb.queries.table import Table
 from hdb.sql.limits import SqlLimits
+from hdb.sql.planning import Query
 from hdb.sql.scan import Scan
 
-T = TypeVar("T")
 _MOST_IDLE = 4
-_REMEMBERED = 256
+_REMEMBERED = 32
 _idle: list[Engine] = []
 _inherited: list[Engine] = []
 _lock = threading.Lock()
@@ -28,7 +27,7 @@ class Engine:
     def __init__(self, limits: SqlLimits | None) -> None:
         self.limits = limits
         self.scans: dict[str, Scan] = {}
-        self._remembered: dict[Hashable, Any] = {}
+        self._queries: dict[str, Query] = {}
         config: dict[str, Any] = {
             "threads": threads(),
             "autoinstall_known_extensions": False,
@@ -67,12 +66,12 @@ class Engine:
         for engine in surplus:
             engine.connection.close()
 
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self._remembered:
-            if len(self._remembered) >= _REMEMBERED:
-                self._remembered.clear()
-            self._remembered[key] = compute()
-        return self._remembered[key]
+    def query(self, text: str) -> Query:
+        if text not in self._queries:
+            if len(self._queries) >= _REMEMBERED:
+                self._queries.clear()
+            self._queries[text] = Query(self.connection, text, self.limits is not None)
+        return self._queries[text]
 
     def offer(self, tables: dict[str, tuple[Table, pa.Schema]]) -> None:
         """Make these the only tables that exist."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 
-from hdb.sql.syntax import Node, cte_names, of_type, parse, unparse
+from hdb.sql.syntax import Statement, parse, unparse
 from hdb.sql.ties import settle_ties
 from hdb.sql.times import TimeBounds, keep_nanoseconds, time_bounds
 from hdb.storage.piece import is_timed
@@ -24,14 +24,8 @@ _INFLATING_FUNCTIONS = {
 }
 _SETTING_FUNCTIONS = {"current_setting", "getvariable", "write_log", "json_serialize_plan", "sleep_ms"}
 _SETTING_VIEWS = {"pg_settings", "duckdb_logs"}
+_LISTING_WORDS = {"show", "information_schema", "duckdb_views", "duckdb_columns"}
 _READ_ONLY = "SQL only reads: give one SELECT. To change tables, use save, update, delete or remove"
-
-
-class Reading(NamedTuple):
-    """What a query's text alone tells."""
-
-    tables: frozenset[str] | None  # in lower case; None if it may read any
-    is_select: bool
 
 
 class Plan(NamedTuple):
@@ -39,54 +33,54 @@ class Plan(NamedTuple):
     bounds: TimeBounds | None
 
 
-def read(connection: duckdb.DuckDBPyConnection, text: str, restricted: bool) -> Reading:
-    if len(text) > MAX_CHARACTERS:
-        raise DataError(f"the query has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
-    kinds = [statement.type.name for statement in connection.extract_statements(text)]
-    tree = parse(connection, text) if kinds == ["SELECT"] else None
-    if tree:
+class Query:
+    """A user's text, checked. It names no table outside `tables` (in lower case), unless that is None."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, text: str, restricted: bool) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise DataError(f"the query has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+        kinds = [statement.type.name for statement in connection.extract_statements(text)]
+        self._connection, self._text = connection, text
+        self._planned: tuple[Mapping[str, pa.Schema], Plan] | None = None
+        self.is_select = kinds == ["SELECT"]
+        words = set(re.findall(r"\w+", text.lower()))
+        self.tables = None if words & _LISTING_WORDS else words
+        # Getting the tree takes as long as a small query does, and most have nothing to rewrite.
+        self._rewrites = self.is_select and bool(words & {"asof", "time"} or re.search(r"\.\d{7}", text))
+        # A PIVOT that finds its own columns is several statements to DuckDB.
+        if not self.is_select and (restricted or kinds not in (["EXPLAIN"], ["MULTI"])):
+            raise (NotAuthorised if restricted else DataError)(_READ_ONLY)
+        if kinds == ["MULTI"] and "asof" in words:
+            raise DataError("a PIVOT over an ASOF JOIN must list its values, as in ON sym IN ('A', 'B')")
         if restricted:
-            _refuse_unsafe(tree)
-        return Reading(_mentioned(tree), True)
-    # A PIVOT that finds its own columns is several statements to DuckDB.
-    if restricted or kinds not in (["EXPLAIN"], ["MULTI"]):
-        raise (NotAuthorised if restricted else DataError)(_READ_ONLY)
-    if kinds == ["MULTI"] and re.search(r"\basof\b", text, re.IGNORECASE):
-        raise DataError("a PIVOT over an ASOF JOIN must list its values, as in ON sym IN ('A', 'B')")
-    return Reading(None, False)
+            _refuse_unsafe(parse(connection, text))
+
+    def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
+        """`schemas` has, by lower-case name, our tables that the query names."""
+        if not self._rewrites:
+            return Plan(self._text, None)
+        if self._planned and self._planned[0] == schemas:
+            return self._planned[1]
+        connection = self._connection
+        statement = parse(connection, self._text)
+        ours = {name: schema for name, schema in schemas.items() if not statement.defines(name)}
+        changed = keep_nanoseconds(statement)
+        bounds = time_bounds(connection, statement, [name for name in ours if is_timed(ours[name])])
+        changed |= settle_ties(connection, statement, {name: schema.names for name, schema in ours.items()})
+        self._planned = schemas, Plan(unparse(connection, statement.tree) if changed else self._text, bounds)
+        return self._planned[1]
 
 
-def plan(connection: duckdb.DuckDBPyConnection, text: str, schemas: Mapping[str, pa.Schema]) -> Plan:
-    """`schemas` has, by lower-case name, our tables that the query names."""
-    tree = parse(connection, text)
-    assert tree
-    shadowed = cte_names(tree)
-    ours = {name: schema for name, schema in schemas.items() if name not in shadowed}
-    changed = keep_nanoseconds(tree)
-    bounds = time_bounds(connection, tree, [name for name, schema in ours.items() if is_timed(schema)])
-    changed |= settle_ties(connection, tree, {name: schema.names for name, schema in ours.items()})
-    return Plan(unparse(connection, tree) if changed else text, bounds)
-
-
-def _mentioned(tree: Node) -> frozenset[str] | None:
-    tables = of_type(tree, "BASE_TABLE")
-    functions = {
-        table["function"].get("function_name", "").lower() for table in of_type(tree, "TABLE_FUNCTION")
-    }
-    about_tables = of_type(tree, "SHOW_REF") or any(table["schema_name"] for table in tables)
-    if about_tables or functions & {"query", "query_table"}:
-        return None
-    return frozenset(table["table_name"].lower() for table in tables)
-
-
-def _refuse_unsafe(tree: Node) -> None:
-    for table in of_type(tree, "BASE_TABLE"):
+def _refuse_unsafe(statement: Statement) -> None:
+    if not statement.tree:
+        raise NotAuthorised(_READ_ONLY)
+    for table in statement.of_type("BASE_TABLE"):
         if table["table_name"].lower() in _SETTING_VIEWS:
             raise NotAuthorised(
                 f"a remote query cannot read {table['table_name']}: settings are the server's"
             )
-    tables = {id(table["function"]) for table in of_type(tree, "TABLE_FUNCTION")}
-    for function in [*of_type(tree, "FUNCTION"), *of_type(tree, "WINDOW_AGGREGATE")]:
+    tables = {id(table["function"]) for table in statement.of_type("TABLE_FUNCTION")}
+    for function in [*statement.of_type("FUNCTION"), *statement.of_type("WINDOW_AGGREGATE")]:
         name = function["function_name"].lower()
         if id(function) in tables:
             allowed = name in _SAFE_TABLE_FUNCTIONS

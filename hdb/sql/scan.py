@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 # DuckDB's public Arrow scan offers filters only to pyarrow's own classes.
 from duckdb._sources import ArrowScanSource
@@ -19,7 +20,8 @@ from hdb.storage.piece import SEQ, Where
 from tick.values.schema import TYPES
 from tick.values.times import day_number
 
-_BATCH_ROWS = 1 << 19
+_BATCH_ROWS = 1 << 18
+_SHORT_DICTIONARY = 256
 _COMPARISONS = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -124,10 +126,27 @@ class Scan(ArrowScanSource):
                             days = pa.repeat(pa.scalar(date, TYPES["date"]), len(batch))
                             batch = batch.append_column(ARRIVAL[0], days).select(schema.names)
                         if len(batch):
-                            yield batch if batch.schema == schema else batch.cast(schema)
+                            yield _with_short_dictionaries(
+                                batch if batch.schema == schema else batch.cast(schema)
+                            )
         except Exception as error:
             self.failure = error  # DuckDB would pass on only its text
             raise
+
+
+def _with_short_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """DuckDB works per symbol, not per row, if a dictionary is short, as a parted batch's can be."""
+    for place, field in enumerate(batch.schema):
+        if (
+            pa.types.is_dictionary(field.type)
+            and len((column := batch[place]).dictionary) > _SHORT_DICTIONARY
+        ):
+            least, most = pc.min_max(column.indices).values()
+            if least.is_valid:
+                labels = column.dictionary[least.as_py() : most.as_py() + 1]
+                short = pa.DictionaryArray.from_arrays(pc.subtract(column.indices, least), labels, safe=False)
+                batch = batch.set_column(place, field, short)
+    return batch
 
 
 def _choices(predicate: Node) -> tuple[str, list[Any]] | None:

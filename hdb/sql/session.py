@@ -40,8 +40,8 @@ def _run(tables: Tables, text: str, params: Parameters, limits: SqlLimits | None
     connection, reusable = engine.connection, False
     try:
         with _our_errors(engine):
-            reading = engine.remember(text, lambda: planning.read(connection, text, limits is not None))
-            plan = _prepare(engine, tables, text, reading)
+            query = engine.query(text)
+            plan = _prepare(engine, tables, query)
             if plan.bounds:
                 connection.begin()  # so that now() is the same in the bounds and in the query
                 _narrow(engine, plan.bounds, params)
@@ -63,7 +63,7 @@ def _run(tables: Tables, text: str, params: Parameters, limits: SqlLimits | None
                     yield batch if schema == reader.schema else _narrowed(batch, schema)
             if plan.bounds:
                 connection.rollback()
-            reusable = reading.is_select
+            reusable = query.is_select
     finally:
         if reusable:
             engine.give_back()
@@ -73,17 +73,14 @@ def _run(tables: Tables, text: str, params: Parameters, limits: SqlLimits | None
                 scan.release()
 
 
-def _prepare(engine: Engine, tables: Tables, text: str, reading: planning.Reading) -> planning.Plan:
+def _prepare(engine: Engine, tables: Tables, query: planning.Query) -> planning.Plan:
     """Plan the query, and offer DuckDB the tables that it names."""
-    names = [name for name in tables.names() if reading.tables is None or name.lower() in reading.tables]
+    names = [name for name in tables.names() if query.tables is None or name.lower() in query.tables]
     found = {name.lower(): tables.table(name) for name in names}
     if len(found) < len(names):
         raise DataError(f"two of the tables {', '.join(names)} differ only by case; mount one with a prefix")
     schemas = {name: sql_schema(table) for name, table in found.items()}
-    plan = planning.Plan(text, None)
-    if reading.is_select:
-        key = text, *((name, *schema.names, *schema.types) for name, schema in schemas.items())
-        plan = engine.remember(key, lambda: planning.plan(engine.connection, text, schemas))
+    plan = query.plan(schemas)
     offered = {name: (table, schemas[name]) for name, table in found.items()}
     for name, table in found.items():
         if name + NUMBERED in plan.text:

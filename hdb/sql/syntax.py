@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,14 +14,36 @@ from tick.errors import DataError
 Node = dict[str, Any]
 
 
-def parse(connection: duckdb.DuckDBPyConnection, text: str) -> Node | None:
-    """The tree of one statement, or None unless it is a plain SELECT."""
-    [(serialised,)] = connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()
-    try:
-        tree = json.loads(serialised)
-    except RecursionError:
-        raise DataError("the query is nested too deeply") from None
-    return None if tree["error"] else tree["statements"][0]
+class Statement:
+    """A syntax tree, with its nodes listed by type, children first."""
+
+    def __init__(self, serialised: str) -> None:
+        self._nodes: dict[str, list[Node]] = defaultdict(list)
+        self._cte_names: set[str] = set()
+        try:
+            document = json.loads(serialised, object_hook=self._note)
+        except RecursionError:
+            raise DataError("the query is nested too deeply") from None
+        self.tree: Node = {} if document["error"] else next(iter(document["statements"]), {})
+
+    def _note(self, node: Node) -> Node:
+        if isinstance(kind := node.get("type"), str):
+            self._nodes[kind].append(node)
+        if "cte_map" in node:
+            self._cte_names.update(entry["key"].lower() for entry in node["cte_map"]["map"])
+        return node
+
+    def of_type(self, kind: str) -> list[Node]:
+        return self._nodes[kind]
+
+    def defines(self, name: str) -> bool:
+        """Whether a WITH anywhere gives this name to a subquery."""
+        return name.lower() in self._cte_names
+
+
+def parse(connection: duckdb.DuckDBPyConnection, text: str) -> Statement:
+    """Its tree is empty unless the text is a plain SELECT."""
+    return Statement(connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()[0][0])
 
 
 def unparse(connection: duckdb.DuckDBPyConnection, statement: Node) -> str:
@@ -42,11 +65,6 @@ def walk(tree: Any) -> Iterator[Node]:
 
 def of_type(tree: Any, kind: str) -> list[Node]:
     return [node for node in walk(tree) if node.get("type") == kind]
-
-
-def cte_names(tree: Node) -> set[str]:
-    names = {entry["key"] for node in walk(tree) if "cte_map" in node for entry in node["cte_map"]["map"]}
-    return {name.lower() for name in names}
 
 
 def conjuncts(condition: Node | None) -> list[Node]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import duckdb
 
-from hdb.sql.syntax import Node, alias_of, conjuncts, of_type, parse, quoted
+from hdb.sql.syntax import Node, Statement, alias_of, conjuncts, of_type, parse, quoted
 from tick.errors import DataError
 
 NUMBERED = ":numbered"  # after a table's name: that table with the columns of ARRIVAL too
@@ -24,11 +24,11 @@ _LOOKS_BACK = {
 
 
 def settle_ties(
-    connection: duckdb.DuckDBPyConnection, tree: Node, tables: Mapping[str, Sequence[str]]
+    connection: duckdb.DuckDBPyConnection, statement: Statement, tables: Mapping[str, Sequence[str]]
 ) -> bool:
     """Rewrite every ASOF join. `tables` has our tables' columns. Returns whether there was one."""
-    joins = [join for join in of_type(tree, "JOIN") if join["ref_type"] == "ASOF"]
-    for join in reversed(joins):
+    joins = [join for join in statement.of_type("JOIN") if join["ref_type"] == "ASOF"]
+    for join in joins:
         right = join["right"]
         if join["join_type"] in ("RIGHT", "FULL", "OUTER") or right["type"] == "JOIN":
             raise DataError("write ASOF JOIN or ASOF LEFT JOIN, with one table or subquery on the right")
@@ -41,11 +41,10 @@ def settle_ties(
             text = _one_of_each_stored(right["table_name"], sorted(keys & known), "sym" in known, order)
         else:
             text = _one_of_each(sorted(keys), order)
-        statement = parse(connection, f"FROM ({text}) AS {quoted(alias_of(right) or 'unnamed_subquery')}")
-        assert statement
-        join["right"] = statement["node"]["from_table"]
+        wrapper = parse(connection, f"FROM ({text}) AS {quoted(alias_of(right) or 'unnamed_subquery')}")
+        join["right"] = wrapper.tree["node"]["from_table"]
         if not known:
-            [placeholder] = of_type(join["right"], "BASE_TABLE")
+            [placeholder] = wrapper.of_type("BASE_TABLE")
             placeholder.clear()
             placeholder.update(right)
     return bool(joins)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import duckdb
 
-from hdb.sql.syntax import Node, alias_of, conjuncts, of_type, parse, unparse, walk
+from hdb.sql.syntax import Node, Statement, alias_of, conjuncts, of_type, parse, unparse, walk
 
 _FINER_THAN_MICROSECONDS = re.compile(r":\d\d\.\d{6}0*[1-9]")
 _MICROSECOND_TYPES = {"timestamp", "datetime", "timestamptz", "timestamp with time zone"}
@@ -33,10 +33,10 @@ class TimeBounds(NamedTuple):
     ends: list[tuple[str, bool, bool]]  # a table; is the time a least one; is it a greatest one
 
 
-def keep_nanoseconds(tree: Node) -> bool:
+def keep_nanoseconds(statement: Statement) -> bool:
     """Retype literals such as TIMESTAMP '... 09:30:00.123456789'. Returns whether there was one."""
     found = False
-    for cast in of_type(tree, "OPERATOR_CAST"):
+    for cast in statement.of_type("OPERATOR_CAST"):
         kind, text = cast.get("type_expr", {}), cast["child"].get("literal", {}).get("text", "")
         if kind.get("type_name", "").lower() in _MICROSECOND_TYPES and _FINER_THAN_MICROSECONDS.search(text):
             kind.update(type_name="timestamptz_ns", qualified_name={"path": ["timestamptz_ns"]})
@@ -45,12 +45,12 @@ def keep_nanoseconds(tree: Node) -> bool:
 
 
 def time_bounds(
-    connection: duckdb.DuckDBPyConnection, tree: Node, timed: Collection[str]
+    connection: duckdb.DuckDBPyConnection, statement: Statement, timed: Collection[str]
 ) -> TimeBounds | None:
     """What WHERE clauses say of the times of the `timed` tables that the query names just once."""
-    mentions = Counter(table["table_name"].lower() for table in of_type(tree, "BASE_TABLE"))
+    mentions = Counter(table["table_name"].lower() for table in statement.of_type("BASE_TABLE"))
     ends, values = [], []
-    for select in of_type(tree, "SELECT_NODE"):
+    for select in statement.of_type("SELECT_NODE"):
         for table in () if select["sample"] else _filterable(select["from_table"]):
             name = table["table_name"].lower()
             if name in timed and mentions[name] == 1:
@@ -65,11 +65,10 @@ def time_bounds(
     for parameter in of_type(values, "VALUE_PARAMETER"):
         parameters.add(parameter["identifier"])
         parameter["identifier"] = f"p{parameter['identifier']}"
-    statement = parse(connection, "SELECT " + ", ".join(["epoch_ns(NULL::TIMESTAMPTZ_NS)"] * len(ends)))
-    assert statement
-    for column, value in zip(statement["node"]["select_list"], values, strict=True):
-        of_type(column, "OPERATOR_CAST")[0]["child"] = value
-    return TimeBounds(unparse(connection, statement), parameters, ends)
+    query = parse(connection, "SELECT " + ", ".join(["epoch_ns(NULL::TIMESTAMPTZ_NS)"] * len(ends)))
+    for cast, value in zip(query.of_type("OPERATOR_CAST"), values, strict=True):
+        cast["child"] = value
+    return TimeBounds(unparse(connection, query.tree), parameters, ends)
 
 
 def _filterable(table: Node) -> Iterator[Node]:

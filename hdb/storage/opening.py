@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hdb.storage.parquet_part import ParquetPart
 from hdb.storage.part import Part
-from tick.errors import Corrupt, NotAuthorised
+from tick.errors import Corrupt, Error, NotAuthorised
 
 
 def open_part(path: str) -> Part | ParquetPart:
@@ -14,3 +14,5 @@ def open_part(path: str) -> Part | ParquetPart:
         raise Corrupt(f"the part {path} is missing") from None
     except PermissionError:
         raise NotAuthorised(f"the part {path} is not shared") from None
+    except OSError as error:
+        raise Error(f"cannot read the part {path}: {error}") from error

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from hdb.storage import disk
 from hdb.storage.catalog import TableInfo
+from hdb.storage.mapping import map_file
 from hdb.storage.part import VERSION
 from hdb.storage.part_writer import Written
 from hdb.storage.parting import Parting
@@ -56,8 +57,7 @@ class ParquetPart:
         import pyarrow.parquet as pq
 
         self._path = path
-        with pa.memory_map(path) as file:
-            self._content = file.read_buffer()
+        self._content = map_file(path)
         try:
             self._metadata = pq.read_metadata(pa.BufferReader(self._content))
             notes = {name.decode(): value.decode() for name, value in self._metadata.metadata.items()}

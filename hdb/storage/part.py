@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from hdb.kernels.columns.views import numbers
 from hdb.storage.disk import refuse_newer
+from hdb.storage.mapping import map_file
 from hdb.storage.piece import EVERYTHING, SEQ, Where, frozen, is_timed, places_of, project, with_plain_key
 from hdb.storage.unordered import Unordered
 from tick.errors import Corrupt
@@ -31,8 +32,7 @@ def footer_start(content: Any) -> int:
 class Part:
     def __init__(self, path: str) -> None:
         self.path = path
-        with pa.memory_map(path) as file:
-            self._content = file.read_buffer()
+        self._content = map_file(path)
         try:
             header = self._read_header()
             self._batch = pa.ipc.RecordBatchFileReader(self._content).get_batch(0)

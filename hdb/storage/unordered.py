@@ -80,7 +80,7 @@ def _take(rows: pa.Table, places: np.ndarray) -> pa.Table:
 def one_per_key(candidates: Sequence[pa.Table], key: str, last: bool) -> pa.Table:
     """Of what `edges` gave, oldest first and with one schema, each key's last (or first) row, by key."""
     rows = pa.concat_tables(candidates)
-    if not len(rows):
+    if len(rows) < 2 and not rows[key].null_count:
         return rows
     [batch] = rows.combine_chunks().to_batches()
     places, labels = _edge_rows(batch, key, last)
