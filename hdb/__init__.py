@@ -1,7 +1,9 @@
 """Ticks at rest: the historical database, its queries and the analytics kernels."""
 
+from hdb.checks import check
 from hdb.database import Database
 from hdb.kernels import Parted, asof_join, bars, contains, find, markouts, quote_stats, window_join
+from hdb.loading.reading import read
 from hdb.queries.snapshot import Snapshot
 from hdb.queries.sources import Mount
 from hdb.queries.table import LiveRows
@@ -34,9 +36,11 @@ __all__ = [
     "SqlLimits",
     "asof_join",
     "bars",
+    "check",
     "contains",
     "find",
     "markouts",
     "quote_stats",
+    "read",
     "window_join",
 ]

@@ -17,7 +17,7 @@ class Settings(BaseModel):
 
 class Smtp(Settings):
     host: str
-    port: int = Field(587, gt=0, lt=65_536)
+    port: int = Field(default=587, gt=0, lt=65_536)
     sender: Address
     tls: Literal["starttls", "implicit", "none"] = "starttls"
     ca_file: Path | None = None
@@ -33,7 +33,7 @@ class Smtp(Settings):
 
 class Recipients(Settings):
     email: Addresses = []
-    webhook_env: str | None = Field(None, pattern=r"^\w+$")  # a webhook's URL is a secret
+    webhook_env: str | None = Field(default=None, pattern=r"^\w+$")  # a webhook's URL is a secret
 
 
 class AlertsConfig(Recipients):

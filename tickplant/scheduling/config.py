@@ -29,15 +29,15 @@ Memory = Annotated[ByteSize, Field(ge=1 << 24)]
 
 
 class SchedulerConfig(Settings):
-    port: int = Field(5015, ge=0, lt=65_536)
+    port: int = Field(default=5015, ge=0, lt=65_536)
     zone: Zone = "UTC"
     calendar: str = "XNYS"
-    closures: list[dt.date] = []
-    workers: int = Field(8, gt=0)
-    workers_per_user: int = Field(4, gt=0)
+    closures: tuple[dt.date, ...] = ()
+    workers: int = Field(default=8, gt=0)
+    workers_per_user: int = Field(default=4, gt=0)
     timeout: Duration = "1h"  # this and `memory` are each job's default, and the most it may ask for
     memory: Memory = ByteSize(4 << 30)
-    keep_days: int = Field(90, gt=0)
+    keep_days: int = Field(default=90, gt=0)
     python: Path | None = None
 
 
@@ -46,5 +46,5 @@ class FolderConfig(Recipients):
 
     folder: Path
     database: Path | None = None
-    mounts: list[Path] = []
+    mounts: tuple[Path, ...] = ()
     key: Path | None = None
