@@ -5,14 +5,18 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from hdb.kernels.columns.views import NO_BYTES, empty, number_type, numbers, plain, whole
-from hdb.kernels.runtime.loops import Bytes, Int32s, OutBytes, at, loop, step
+from hdb.kernels.columns.views import NO_BYTES, chunks_of, empty, number_type, numbers, plain, whole
+from hdb.kernels.runtime.loops import Bytes, Int32s, Int64s, OutBytes, at, loop, step
 from hdb.kernels.runtime.machine import (
     count_ones,
     load8,
     load16,
     load32,
     load64,
+    peek8,
+    peek16,
+    peek32,
+    peek64,
     prefetch,
     store8,
     store16,
@@ -36,6 +40,13 @@ def load(data: Bytes, index: int, width: int) -> int:
 
 
 @step
+def peek(address: int, width: int) -> int:
+    if width == 8:
+        return peek64(address)
+    return peek32(address) if width == 4 else peek16(address) if width == 2 else peek8(address)
+
+
+@step
 def store(data: OutBytes, index: int, width: int, value: int) -> None:
     if width == 8:
         store64(data, index * 8, value)
@@ -54,6 +65,21 @@ def _take(values: Bytes, width: int, rows: Int32s, missing: int, out: OutBytes) 
         prefetch(values, rows[at(min(i + _AHEAD, last))] * width)
         row = np.int64(rows[i])
         store(out, i, width, load(values, row, width) if at(row) < at(count) else missing)
+
+
+@loop
+def _take_from_chunks(starts: Int64s, addresses: Int64s, width: int, rows: Int32s, out: OutBytes) -> None:
+    chunk = 0
+    for i in range(len(rows)):
+        row, value = np.int64(rows[i]), 0
+        if 0 <= row < starts[len(addresses)]:
+            if not starts[chunk] <= row < starts[chunk + 1]:
+                chunk, size = 0, len(addresses)
+                while size > 1:
+                    chunk += size >> 1 if starts[chunk + (size >> 1)] <= row else 0
+                    size -= size >> 1
+            value = peek(addresses[chunk] + (row - starts[chunk]) * width, width)
+        store(out, i, width, value)
 
 
 @loop
@@ -82,6 +108,20 @@ def take(values: np.ndarray, rows: np.ndarray, missing: int = 0, out: np.ndarray
     source, width = values.view(np.uint8), values.itemsize
     over(len(rows), lambda a, b: _take(source, width, rows[a:b], missing, taken[a:b].view(np.uint8)))
     return taken
+
+
+def take_numbers(column: Column, rows: np.ndarray) -> np.ndarray:
+    """`take(numbers(column), rows)`, without joining the column's chunks."""
+    chunks = [numbers(chunk) for chunk in chunks_of(column)]
+    if len(chunks) < 2:
+        return take(chunks[0] if chunks else numbers(column), rows)
+    starts, addresses = np.cumsum([0, *map(len, chunks)]), np.array([chunk.ctypes.data for chunk in chunks])
+    out = empty(len(rows), chunks[0].dtype)
+    over(
+        len(rows),
+        lambda a, b: _take_from_chunks(starts, addresses, out.itemsize, rows[a:b], out[a:b].view("u1")),
+    )
+    return out
 
 
 def _arrow_take(source: pa.Array, indices: pa.Array) -> pa.ChunkedArray:
@@ -119,12 +159,12 @@ class Selection:
                     raise
                 return _arrow_take(source.cast(pa.large_string()), indices)  # repeated rows passed 2 GiB
         is_dictionary = pa.types.is_dictionary(kind)
+        bitmap, nulls = self._matched
         if is_dictionary or column.null_count:
             column = whole(plain(column))
-        bitmap, nulls = self._matched
         if column.null_count:
             bitmap, nulls = self._validity(np.frombuffer(column.buffers()[0], np.uint8), column.offset)
-        buffers = [bitmap, pa.py_buffer(take(numbers(column), self.rows))]
+        buffers = [bitmap, pa.py_buffer(take_numbers(column, self.rows))]
         if is_dictionary:
             return pa.DictionaryArray.from_buffers(column.type, length, buffers, column.dictionary, nulls)
         return pa.Array.from_buffers(kind, length, buffers, nulls)

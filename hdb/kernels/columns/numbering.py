@@ -9,9 +9,10 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from hdb.kernels.columns.gather import peek
 from hdb.kernels.columns.views import empty, filled, from_numbers, number_type
 from hdb.kernels.runtime.loops import Int32s, Int64s, OutBytes, OutInt32s, OutInt64s, at, loop, step
-from hdb.kernels.runtime.machine import peek8, peek16, peek32, peek64, prefetch
+from hdb.kernels.runtime.machine import peek8, peek32, peek64, prefetch
 from tick.errors import DataError
 
 NULL = -1
@@ -34,13 +35,6 @@ def _layout(array: pa.Array) -> np.ndarray:
     for buffer in (text or [None]) if text_width else ():
         layout += (buffer.address, buffer.size) if buffer else (0, 0)
     return np.array(layout)
-
-
-@step
-def _integer(address: int, width: int) -> int:
-    if width == 8:
-        return peek64(address)
-    return peek32(address) if width == 4 else peek16(address) if width == 2 else peek8(address)
 
 
 @step
@@ -125,7 +119,7 @@ def _number(
                     return _DAMAGED, count
                 word = _text_word(value, length, room)
             else:
-                word = value = _integer(cells + place * width, width)
+                word = value = peek(cells + place * width, width)
                 length = 0
             slot = _slot(word, table)
             prefetch(table, slot)

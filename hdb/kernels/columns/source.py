@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hdb.kernels.columns.frames import as_table
 from hdb.kernels.columns.keys import Keys, encode, value_type
 from hdb.kernels.columns.numbering import TEXT_WIDTHS
 from hdb.kernels.columns.ordering import Ordering
 from hdb.kernels.columns.views import converted, decoded, empty, numbers
 from hdb.kernels.runtime.loops import LATEST
-from hdb.kernels.runtime.pool import SPAN_ROWS, over, run
+from hdb.kernels.runtime.pool import over
 from tick.errors import DataError
 from tick.values.schema import TYPES, type_name
-from tick.values.tables import Column, cast_exactly, is_text, to_arrow
+from tick.values.tables import Column, cast_exactly, is_text
 from tick.values.times import DAY, SECOND
 
 By = str | Sequence[str] | None
@@ -53,28 +52,13 @@ def time_scale(kind: pa.DataType) -> tuple[str, int] | None:
     return ("integer", 1) if pa.types.is_integer(kind) else None
 
 
-def _as_table(data: Any) -> pa.Table:
-    """As `to_arrow`, by quicker routes: polars' text stays in its own layout, and pandas needs no metadata."""
-    if isinstance(data, pa.Table):
-        return data
-    polars, pandas = sys.modules.get("polars"), sys.modules.get("pandas")
-    with contextlib.suppress(pa.ArrowException):  # `to_arrow` then names the cause
-        if polars and isinstance(data, polars.DataFrame):
-            return pa.RecordBatchReader.from_stream(data).read_all()
-        if pandas and isinstance(data, pandas.DataFrame) and data.index.names == [None]:
-            names, columns = [str(name) for name in data], [column for _, column in data.items()]
-            arrays = run(pa.array, columns) if len(data) > SPAN_ROWS else [pa.array(c) for c in columns]
-            return pa.Table.from_arrays(arrays, names)
-    return to_arrow(data)
-
-
 class Source:
     """`role` is how errors speak of the table: "left", "quotes"."""
 
     def __init__(self, data: Any, role: str) -> None:
         self.role = role
         self._offsets = offsets = np.asarray(data.offsets, np.int64) if isinstance(data, Parted) else None
-        self.table: pa.Table = _as_table(data.table if isinstance(data, Parted) else data)
+        self.table: pa.Table = as_table(data.table if isinstance(data, Parted) else data)
         self.names: list[str] = self.table.column_names
         self.rows: int = self.table.num_rows
         if self.rows > MAX_ROWS:
@@ -124,7 +108,8 @@ class Source:
 
     def number_column(self, name: str) -> Column:
         """A column of floats or integers; decimals become floats."""
-        column = decoded(self.column(name))
+        column = self.column(name)
+        column = decoded(column) if isinstance(column.type, pa.DictionaryType) else column
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             return column
         if pa.types.is_decimal(column.type) or pa.types.is_null(column.type):

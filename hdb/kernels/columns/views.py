@@ -83,7 +83,10 @@ def decoded(column: Column) -> Column:
 
 # By id, since hashing an Arrow type formats it as text.
 _NUMBER_TYPES = {
-    **{pa.from_numpy_dtype(name).id: np.dtype(name) for name in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]},
+    **{
+        pa.from_numpy_dtype(name).id: np.dtype(name)
+        for name in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+    },
     **{kind.id: np.dtype("i4") for kind in (pa.date32(), pa.time32("s"))},
     **{
         kind.id: np.dtype("i8")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hdb.kernels.columns.gather import gather, take
+from hdb.kernels.columns.gather import gather, take, take_numbers
 from hdb.kernels.columns.keys import Keys, combine
 from hdb.kernels.columns.ordering import Ordering, order_by, sort
 from hdb.kernels.columns.source import By, Source, floats, key_names, time_scale
@@ -20,6 +20,7 @@ from hdb.kernels.columns.views import (
     filled,
     from_numbers,
     number_type,
+    numbers,
 )
 from hdb.kernels.runtime.loops import Int64s, OutFloats, at, loop
 from hdb.kernels.runtime.pool import Span, run, spans
@@ -138,10 +139,13 @@ class Summary:
         return parts
 
     def _add_up(self, parts: list[np.ndarray]) -> Totals:
+        tallies = concatenated([part.view(np.uint8) for part in parts], np.uint8).view(TALLY)
+        if not self.by and not self.grid[0]:
+            bounds = np.array([0, len(tallies)] if len(tallies) else [0])
+            return add_up(self._trades, tallies, np.arange(len(tallies), dtype=np.int32), bounds)
         keys, opens, rows = (
             concatenated([part[name] for part in parts], TALLY[name]) for name in _SORTING_FIELDS
         )
-        tallies = concatenated([part.view(np.uint8) for part in parts], np.uint8).view(TALLY)
         ordering = sort(keys, self.key_count, opens, self._ranks(keys, rows) if self.by else None)
         begins_total = np.ones(len(tallies) + 1, bool)
         np.not_equal(ordering.times[1:], ordering.times[:-1], out=begins_total[1:-1])
@@ -154,8 +158,12 @@ class Summary:
         examples = np.full(self.key_count + 1, -1, np.int32)
         examples[keys] = rows
         codes = np.flatnonzero(examples >= 0)
-        values = pa.table([self._labels(column, examples[codes]) for column in self._keys], names=self.by)
-        order = pc.sort_indices(values, [(name, "ascending") for name in self.by]).to_numpy()
+        if len(self.by) == 1:
+            codes = codes[codes < self.key_count]  # null sorts last by itself
+            order = numbers(pc.call_function("array_sort_indices", [self._keys[0].labels.take(codes)]))
+        else:
+            values = pa.table([self._labels(column, examples[codes]) for column in self._keys], names=self.by)
+            order = numbers(pc.sort_indices(values, [(name, "ascending") for name in self.by]))
         ranks = np.zeros(self.key_count + 1, np.int32)
         ranks[codes[order]] = np.arange(len(codes))
         return ranks[:-1]
@@ -184,7 +192,8 @@ class Summary:
         return {name: from_numbers(values, self.time_type) for name, values in edges.items()}
 
     def picked(self, column: Column, rows: np.ndarray) -> Column:
-        return gather(column, self.source_rows(rows))
+        """`rows` of x or y, none of which is null there."""
+        return from_numbers(take_numbers(column, self.source_rows(rows)), column.type, rows >= 0)
 
 
 def as_type(values: np.ndarray, kind: pa.DataType, valid: np.ndarray) -> pa.Array:
@@ -197,8 +206,8 @@ def as_type(values: np.ndarray, kind: pa.DataType, valid: np.ndarray) -> pa.Arra
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> pa.Array:
     """Null where there is nothing to divide by."""
     valid = denominator != 0
-    with np.errstate(all="ignore"):
-        return from_numbers(np.divide(numerator, denominator, empty(len(valid), "f8")), pa.float64(), valid)
+    quotient = np.divide(numerator, denominator, empty(len(valid), np.float64), where=valid)
+    return from_numbers(quotient, pa.float64(), valid)
 
 
 def table_of(keys: dict[str, Column], columns: dict[str, Column]) -> pa.Table:

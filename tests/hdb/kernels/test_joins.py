@@ -200,6 +200,17 @@ def test_pandas_polars_text_and_vouched_input_give_one_answer():
         assert asof_join(trades, right)["bid"] == expected
 
 
+@pytest.mark.parametrize("symbols", [30, 20_000])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_large_polars_categoricals_keep_their_symbols(symbols, gaps):
+    quotes = pl.from_arrow(market.ticks("quote", 70_000, symbols))
+    if gaps:
+        quotes = quotes.with_columns(sym=pl.when(pl.col("bid") > 100.1).then("sym"))
+    joined = asof_join(quotes, quotes)
+    assert joined["sym"].to_pylist() == quotes["sym"].to_list()
+    assert joined == asof_join(joined.select(quotes.columns), quotes.to_arrow())
+
+
 def test_damaged_symbol_codes_and_offsets_cannot_lead_a_loop_astray():
     codes = pa.array([0, 2**31 - 1, -7], pa.int32())
     symbols = pa.DictionaryArray.from_arrays(codes, ["A", "B"], safe=False)
