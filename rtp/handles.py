@@ -11,6 +11,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 import hdb
 from rtp.processing.engine import check_processor
+from rtp.processing.options import Options
 from rtp.queries.client import Client
 from rtp.queries.code import CodeProcess, Function, require_callable
 from tick.client.subscriber import listed
@@ -105,7 +106,7 @@ class RTP(CodeProcess):
         name: str,
         port: int = 0,
         *,
-        tickerplant: str,
+        tickerplant: str | None = None,
         subscriptions: str | Iterable[str] | None = None,
         state: Function = dict,
         pre_processor: Function | None = None,
@@ -124,9 +125,9 @@ class RTP(CodeProcess):
     ) -> None:
         super().__init__(port, host, key, users)
         self.name = name
-        self._options = (
+        self._options = Options(
             name,
-            tickerplant,
+            tickerplant or "",
             listed(subscriptions, "subscriptions"),
             keep,
             one_of(reset, ("daily", "never"), "reset"),
@@ -144,12 +145,14 @@ class RTP(CodeProcess):
         return f"RTP {self.name}"
 
     def _service(self) -> Callable[[Listen], Service]:
+        if not self._options.tickerplant:
+            raise DataError(f"the RTP {self.name!r} needs tickerplant= to start; only a backtest does not")
         code, options = self._code.dump(), self._options
 
         def build(listen: Listen) -> Service:
-            from rtp.processing.service import Options, RtpService
+            from rtp.processing.service import RtpService
 
-            return RtpService(listen, code, Options(*options))
+            return RtpService(listen, code, options)
 
         return build
 

@@ -33,7 +33,7 @@ class Run:
         """The caller has seen to it that `end` is synced."""
         assert self.end
         rows = {key: table.live().rows for key, table in self.tables.items()}
-        db.capture(rows, self.schemas, self.start, self.end, self.closes or False)
+        db.capture(rows, self.schemas, self.start, self.end, self.closes)
 
 
 class Memory:

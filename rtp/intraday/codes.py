@@ -55,11 +55,25 @@ def _encode(
     return len(words), count
 
 
+@kernel(_nrt=False)
+def _distinct(codes: np.ndarray, seen: np.ndarray, found: np.ndarray) -> int:
+    count = 0
+    for row in range(len(codes)):
+        code = codes[at(row)]
+        found[at(count)] = code
+        count += 1 - seen[at(code)]
+        seen[at(code)] = 1
+    for number in range(count):
+        seen[at(found[number])] = 0
+    return count
+
+
 class Codes:
     def __init__(self) -> None:
         self.count = 0
         self._keys = np.zeros((256, 1), np.uint64)
         self._slots = np.full(4 * 256, -1, np.int32)
+        self._seen = np.zeros(0, np.uint8)
         self._text = Text(np.int32)
         self._dictionary: pa.Array | None = None
 
@@ -87,6 +101,13 @@ class Codes:
         self._keys = np.zeros((2 * len(old), old.shape[1]), np.uint64)
         self._slots = np.full(4 * len(self._keys), -1, np.int32)
         _encode(old, self._keys, 0, self._slots, np.empty(len(old), np.int32))
+
+    def distinct(self, codes: np.ndarray) -> np.ndarray:
+        """Each code once, in order of first appearance."""
+        if len(self._seen) < self.count:
+            self._seen = np.zeros(2 * self.count, np.uint8)
+        found = np.empty(len(codes) + 1, np.int32)
+        return found[: _distinct(codes, self._seen, found)].copy()
 
     def words(self, codes: np.ndarray) -> np.ndarray:
         return self._keys.take(codes, axis=0)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from rtp.intraday.codes import Codes, at
+from rtp.intraday.codes import Codes
 from tick.client.subscriber import listed
 from tick.errors import DataError
-from tick.jit import kernel
 from tick.values import cells
 from tick.values.batch import Batch
 from tick.values.cells import DTYPES, Cells
 from tick.values.schema import TYPES, suggest
 
+Named = dict[str, tuple[str, Cells]]
 _ALL_VALID = np.frombuffer(b"", np.uint8)
 
 
@@ -28,6 +28,36 @@ def kind_of(batch: Batch, name: str) -> str:
 def validity(column: Cells) -> np.ndarray:
     """A byte a row, or none at all if no row is null."""
     return np.frombuffer(column.valid, np.uint8) if column.valid else _ALL_VALID
+
+
+def times_of(batch: Batch, name: str = "time") -> np.ndarray:
+    if kind_of(batch, name) not in ("timestamp", "int64") or 0 in bytes(batch.cells(name).valid or b""):
+        raise DataError(f"column {name!r} must be timestamps, with no nulls")
+    times = np.frombuffer(batch.cells(name).values, np.int64)
+    times.flags.writeable = False
+    return times
+
+
+def floats_of(batch: Batch, name: str) -> np.ndarray:
+    """Read-only, with NaN for null."""
+    if not (kind := kind_of(batch, name)).startswith(("int", "float", "bool")):
+        raise DataError(f"column {name!r} must be numbers, not {kind}")
+    column = batch.cells(name)
+    values = np.frombuffer(column.values, DTYPES[kind]).astype(np.float64, copy=False)
+    values = np.where(validity(column), values, np.nan) if column.valid else values
+    values.flags.writeable = False
+    return values
+
+
+def parse_aggregate(name: str, spec: Any, functions: Sequence[str]) -> tuple[int, list[str]]:
+    """The number of the function in `name=(function, column, ...)`, and its columns."""
+    function, *columns = spec if isinstance(spec, tuple | list) and spec else (spec,)
+    if function not in functions:
+        raise DataError(f"{name}: no function {function!r}{suggest(function, functions)}")
+    if len(columns) not in {"count": (0, 1), "weighted_mean": (2,)}.get(function, (1,)):
+        example = "'price', 'size'" if function == "weighted_mean" else "'price'"
+        raise DataError(f"write {name}=({function!r}, {example})")
+    return functions.index(function), columns
 
 
 class Numbers:
@@ -66,28 +96,16 @@ class Numbers:
         return cells.from_arrow(text, "string") if len(text) else cells.nulls("string", 0)
 
 
-@kernel(_nrt=False)
-def _distinct(codes: np.ndarray, seen: np.ndarray, found: np.ndarray) -> int:
-    count = 0
-    for row in range(len(codes)):
-        code = codes[at(row)]
-        found[at(count)] = code
-        count += 1 - seen[at(code)]
-        seen[at(code)] = 1
-    for number in range(count):
-        seen[at(found[number])] = 0
-    return count
-
-
 class Groups:
     """`by` is a column, several, or None for one group. A null key is a group like any other."""
 
-    def __init__(self, by: str | Sequence[str] | None) -> None:
+    def __init__(self, by: str | Sequence[str] | None, outputs: Collection[str] | None = None) -> None:
         self.by = listed(by, "by") or []
+        if outputs is not None and (not outputs or set(outputs) & set(self.by)):
+            raise DataError("give aggregates, named apart from the keys, such as high=('max', 'price')")
         self.kinds: dict[str, str] = {}
         self._codes = Codes()
         self._keys: list[Numbers] = []
-        self._seen = np.zeros(0, np.uint8)
 
     @property
     def count(self) -> int:
@@ -117,14 +135,18 @@ class Groups:
         return self.kinds == {"sym": "symbol"}
 
     def touched(self, codes: np.ndarray) -> np.ndarray:
-        """The distinct groups, in order of first appearance."""
-        if len(self._seen) < self.count:
-            self._seen = np.zeros(2 * self.count, np.uint8)
-        found = np.empty(len(codes) + 1, np.int32)
-        return found[: _distinct(codes, self._seen, found)]
+        return self._codes.distinct(codes)
 
-    def columns(self, codes: np.ndarray) -> list[Cells]:
+    def columns_in(self, batch: Batch) -> Named:
+        return {name: (batch.kinds[name], batch.cells(name)) for name in self.by}
+
+    def columns(self, codes: np.ndarray) -> Named:
         """The key columns of these groups."""
+        if not len(codes):
+            return {name: (kind := self.kinds.get(name, "symbol"), cells.nulls(kind, 0)) for name in self.by}
+        return {name: (self.kinds[name], one) for name, one in zip(self.by, self._cells(codes), strict=True)}
+
+    def _cells(self, codes: np.ndarray) -> list[Cells]:
         words = self._codes.words(codes).view(np.int64)
         if self._is_sym_alone:
             is_null = words[:, 0] == _NULL_SYMBOL
@@ -132,8 +154,6 @@ class Groups:
                 return [Cells(words.tobytes(), 8 * words.shape[1])]
             words[is_null] = 0
             return [Cells(words.tobytes(), 8 * words.shape[1], (~is_null).tobytes())]
-        if not len(codes):
-            return [cells.nulls(kind, 0) for kind in self.kinds.values()]
         return [
             key.write(np.ascontiguousarray(words[:, number]).view(key.dtype), words[:, -1] >> number & 1 == 0)
             for number, key in enumerate(self._keys)
@@ -153,6 +173,8 @@ def grown(state: np.ndarray, count: int, fill: Any = 0) -> np.ndarray:
     """`state`, with room for `count` groups."""
     if len(state) >= count:
         return state
-    larger = np.full((2 * count, *state.shape[1:]), fill, state.dtype)
+    larger = np.zeros((2 * count, *state.shape[1:]), state.dtype)
+    if fill:
+        larger[len(state) :] = fill
     larger[: len(state)] = state
     return larger

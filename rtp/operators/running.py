@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from rtp.intraday.codes import at
-from rtp.operators.groups import Groups, Numbers, grown, kind_of
+from rtp.operators.groups import Groups, Numbers, floats_of, grown, kind_of, parse_aggregate
 from tick.errors import DataError
 from tick.jit import kernel
 from tick.values.batch import Batch
 from tick.values.cells import Cells
-from tick.values.schema import suggest
 
 FUNCTIONS = ("min", "max", "first", "last", "count", "sum", "mean", "weighted_mean")
 _MIN, _MAX, _FIRST, _LAST, _COUNT, _SUM, _MEAN, _WEIGHTED_MEAN = range(len(FUNCTIONS))
@@ -59,15 +58,10 @@ def _accumulate(
     return True
 
 
-class _Aggregate:
+class Aggregate:
     def __init__(self, name: str, spec: Any) -> None:
-        function, *self._columns = (spec,) if isinstance(spec, str) else spec
-        if function not in FUNCTIONS:
-            raise DataError(f"{name}: no function {function!r}{suggest(function, FUNCTIONS)}")
-        self._name, self._function = name, FUNCTIONS.index(function)
-        if len(self._columns) not in {_COUNT: (0, 1), _WEIGHTED_MEAN: (2,)}.get(self._function, (1,)):
-            example = "'price', 'size'" if self._function == _WEIGHTED_MEAN else "'price'"
-            raise DataError(f"write {name}=({function!r}, {example})")
+        self._name = name
+        self._function, self._columns = parse_aggregate(name, spec, FUNCTIONS)
         self._inputs: list[Numbers] = []
         self._output = Numbers(name, "int64" if self._function == _COUNT else "float64")
         self._totals: np.ndarray = np.zeros(0)
@@ -100,14 +94,9 @@ class _Aggregate:
         if not self._inputs:
             self._begin(batch)
         values, valid = self._inputs[0].read(batch)
-        weights = _NO_WEIGHTS
-        if self._function == _WEIGHTED_MEAN:
-            weights, weighed = self._inputs[1].read(batch)
-            weights = (
-                np.where(weighed, weights, np.nan) if len(weighed) else weights.astype(np.float64, copy=False)
-            )
+        weights = floats_of(batch, self._columns[1]) if self._function == _WEIGHTED_MEAN else _NO_WEIGHTS
         values = values.astype(self._totals.dtype, copy=False)
-        values.flags.writeable = weights.flags.writeable = False
+        values.flags.writeable = False
         return values, valid, weights
 
     def add(
@@ -137,12 +126,8 @@ class Running:
     """
 
     def __init__(self, by: str | Sequence[str] | None = "sym", **aggregates: Any) -> None:
-        self._groups = Groups(by)
-        if not aggregates or set(aggregates) & set(self._groups.by):
-            raise DataError(
-                "Running needs aggregates, named apart from its keys, such as high=('max', 'price')"
-            )
-        self._aggregates = {name: _Aggregate(name, spec) for name, spec in aggregates.items()}
+        self._groups = Groups(by, aggregates)
+        self._aggregates = {name: Aggregate(name, spec) for name, spec in aggregates.items()}
 
     def _add(self, data: Any, scan: bool) -> tuple[np.ndarray, list[Any]]:
         batch = Batch.from_table(data)
@@ -151,10 +136,11 @@ class Running:
         return codes, [one.add(codes, self._groups.count, read, len(batch) * scan) for one, read in inputs]
 
     def _rows(self, groups: np.ndarray, columns: list[Cells] | None = None) -> Batch:
-        kinds = self._groups.kinds or dict.fromkeys(self._groups.by, "symbol")
-        keys = self._groups.columns(groups) if self._groups.kinds else [Cells(b"", 8)] * len(kinds)
         columns = columns or [aggregate.of(groups) for aggregate in self._aggregates.values()]
-        return Batch.of(kinds | {name: one.kind for name, one in self._aggregates.items()}, keys + columns)
+        named = zip(self._aggregates.items(), columns, strict=True)
+        return Batch.named(
+            **self._groups.columns(groups), **{name: (one.kind, c) for (name, one), c in named}
+        )
 
     def update(self, data: Any) -> Batch:
         """Adds rows, and gives a row for each group that they touched."""

@@ -36,13 +36,15 @@ class Rebuild(Exception):
         self.date = date
 
 
+def notes_request(source: int) -> dict[str, Any]:
+    return {"kinds": layout.DERIVED, "notes_of": source}
+
+
 def first_request(outbox: Outbox, date: int | None = None) -> tuple[dict[str, Any], str]:
     """What a run's cursor subscribes to first, and from where. `date` is a closed one to take up again."""
     welcome = outbox.welcome
     since = welcome["mark"][1] if date is None else min(welcome["mark"][1], dict(welcome["days"])[date])
-    return {"kinds": layout.DERIVED, "notes_of": outbox.source}, str(
-        Position(outbox.log, welcome["epoch"], since)
-    )
+    return notes_request(outbox.source), str(Position(outbox.log, welcome["epoch"], since))
 
 
 class Run:
@@ -84,6 +86,9 @@ class Run:
     @property
     def is_replaying(self) -> bool:
         return self.reading_notes or self.processed < self._replay_until
+
+    def _is_silent(self, end: int) -> bool:
+        return end <= self._replay_until
 
     def _read_input(self) -> None:
         self.reading_notes = False
@@ -154,9 +159,12 @@ class Run:
             (date, table, _), pieces, self._uncut = self._uncut[0], self._uncut, []
             self._on_batch(date, table, Batch.concat([piece for _, _, piece in pieces]), self.processed)
 
+    def _is_gone(self, date: int) -> bool:
+        return date < self._first_date and date not in self.engine.days and self.engine.resets
+
     def _on_batch(self, date: int, table: str, batch: Batch, end: int) -> None:
-        replaying = end <= self._replay_until
-        if date < self._first_date and date not in self.engine.days and self.engine.resets:
+        replaying = self._is_silent(end)
+        if self._is_gone(date):
             if not replaying:  # a straggler, whose date's state is gone
                 raise Rebuild(date)
         else:
@@ -166,7 +174,7 @@ class Run:
 
     def _on_event(self, header: layout.Header, note: Any) -> None:
         engine, end = self.engine, header.end
-        replaying = end <= self._replay_until
+        replaying = self._is_silent(end)
         if header.kind == layout.CLOCK:
             self._call(header.date, end, lambda: engine.on_clock(header.date, header.time, replaying))
             engine.set_clock(header.date, header.time)  # also if its timers were skipped

@@ -11,7 +11,6 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from rtp.intraday import table
 from rtp.operators import running
 from rtp.processing.checkpoints import Checkpoints
 from rtp.processing.engine import Engine
+from rtp.processing.options import Options
 from rtp.processing.run import Rebuild, Run, first_request
 from rtp.queries.code import Code
 from rtp.queries.service import QueryService
@@ -37,18 +37,6 @@ _READ_S, _BUSY_READ_S = 0.1, 0.002
 _COMMIT_EVERY_S = 0.25  # when there is no output, only cuts
 _STUCK_AFTER_S = 5
 _SHOWN_SKIPS = 10
-
-
-@dataclass(frozen=True)
-class Options:
-    name: str
-    tickerplant: str
-    subscriptions: list[str] | None
-    keep: bool
-    reset: str
-    on_error: str
-    budget_bytes: int
-    state_directory: str
 
 
 class RtpService(QueryService):

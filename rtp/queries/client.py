@@ -46,6 +46,7 @@ class Client:
         self._connection = Connection(address, key, QueryLink)
         self._lock = threading.RLock()
 
+    describe = _query("describe")
     select, last, sql = _query("select"), _query("last"), _query("sql")
     tables, dates, schema = _query("tables"), _query("dates"), _query("schema")
     asof_join, window_join, markouts = _query("asof_join"), _query("window_join"), _query("markouts")

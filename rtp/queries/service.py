@@ -151,8 +151,9 @@ class QueryService:
             call = _signature(type(snapshot), query.__name__).bind(None, *arguments, **options)
         except TypeError as error:
             raise DataError(f"{method}: {error}") from None
-        if "date" in call.arguments:
-            call.arguments["date"] = self._dated(call.arguments["date"])
+        for named in (call.arguments, call.arguments.get("options", {})):
+            if "date" in named:
+                named["date"] = self._dated(named["date"])
         return query(*call.args[1:], **call.kwargs)
 
     def _dated(self, date: Any) -> Any:

@@ -201,7 +201,7 @@ def test_a_database_is_refused_with_another_log_or_a_second_writer(stack, clock,
     with pytest.raises(tick.Error, match="another RDB writes"):
         rtp.RDB(0, tickerplant=stack.address, database=stack.directory / "db").start()
     other = hdb.Database(tmp_path / "db", create=True)
-    other.capture({}, Market.tables, None, tick.Position("abc", 1, 5), True)
+    other.capture({}, Market.tables, None, tick.Position("abc", 1, 5), None)
     with pytest.raises(tick.Error, match="does not go with this log"):
         rtp.RDB(0, tickerplant=stack.address, database=tmp_path / "db").start()
     with pytest.raises(tick.PositionLost, match="another log"):
@@ -257,7 +257,7 @@ def test_functions_are_called_with_plain_values_and_tables(stack, clock, client)
             lambda client: client.sql(
                 "select sum(a.range * b.range) from range(1000000) a, range(1000000) b", timeout=0.5
             ),
-            "time",
+            "stopped at its limit",
         ),
     ],
 )

@@ -55,6 +55,13 @@ class Batch:
         return cls(kinds, columns[0].rows, dict(zip(kinds, columns, strict=True)).__getitem__)
 
     @classmethod
+    def named(cls, /, **columns: tuple[str, Cells]) -> Batch:
+        """From each column's type and cells."""
+        return cls.of(
+            {name: kind for name, (kind, _) in columns.items()}, [one for _, one in columns.values()]
+        )
+
+    @classmethod
     def from_table(cls, data: Any) -> Batch:
         """Any table with named columns, each in the nearest of our types."""
         if isinstance(data, Batch):
