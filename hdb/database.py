@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -23,6 +23,9 @@ from hdb.writing.transaction import Transaction, refuse_mounted
 from tick.errors import DataError
 from tick.values.position import Position
 from tick.values.schema import check_name
+
+if TYPE_CHECKING:
+    from hdb.datasets.dataset import Dataset
 
 
 class Database(Queries):
@@ -220,3 +223,58 @@ class Database(Queries):
         """Delete what killed writers left and old snapshots no longer hold. Every write does this too."""
         with changing(self._root):
             pass
+
+    # Users' files
+
+    def load(
+        self,
+        path: Any,
+        table: str,
+        schema: Any = None,
+        method: str | None = None,
+        mode: str = "append",
+        roll_at: str | None = None,
+        **options: Any,
+    ) -> int:
+        """Store a file, or a list of files, read as by `hdb.read`, in one commit. Returns the rows added.
+
+        A file that is loaded already adds nothing. Rows go to `date=`, their date column, or their time's
+        date, which ends at `roll_at` or else at midnight in `zone`. `schema` defaults to the table's.
+        """
+        from hdb.loading.storing import load
+
+        return load(self, path, table, schema, method, mode, roll_at, options)
+
+    def load_metrics(self, name: str | None = None) -> pa.Table:
+        """A row for every load and upload, or for those of one table or dataset, oldest first."""
+        from hdb.loading.metrics import load_metrics
+
+        return load_metrics(self._root, name)
+
+    def load_securities(self, source: Any, **options: Any) -> int:
+        """Put rows of sid, ticker, start_date and end_date in the security master, in place of those sids'."""
+        from hdb.datasets.securities import load_securities
+
+        return load_securities(self, source, options)
+
+    def dataset(
+        self,
+        name: str,
+        date: str | None = None,
+        asset: str | None = None,
+        schema: Any = None,
+        source: Any = None,
+        lag: Any = None,
+        calendar: str | None = None,
+        master: bool | None = None,
+        complete: bool | None = None,
+        **options: Any,
+    ) -> Dataset:
+        """A point-in-time dataset. A new one needs the names of its `date` and `asset` columns.
+
+        `options` are those of `hdb.read`, for every upload. `source` is a folder or URL for `refresh`.
+        """
+        from hdb.datasets.dataset import Dataset
+
+        settings = {"date": date, "asset": asset, "schema": schema, "lag": lag, "calendar": calendar}
+        return Dataset(self, name, source, settings | {"master": master, "complete": complete}, options)

@@ -1,0 +1,1 @@
+"""Point-in-time datasets: what was known about each security, and when."""

@@ -1,0 +1,1 @@
+"""Each kind of file as batches of columns, with text still text."""

@@ -1,0 +1,1 @@
+"""Text as numbers, dates and times. Nothing that could mean two things is guessed."""
