@@ -1,0 +1,1 @@
+"""The web console: Tornado, and the browser assets that Bokeh ships."""

@@ -1,0 +1,1 @@
+"""Doors for clients that are not Tickplant's own: other languages, and kdb+."""

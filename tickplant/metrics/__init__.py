@@ -1,0 +1,1 @@
+"""One set of counters, behind `tickplant status`, Prometheus and the console."""

@@ -1,0 +1,1 @@
+"""Starting a project's processes, and keeping them running."""
