@@ -157,7 +157,7 @@ class RTP(CodeProcess):
         return build
 
     def pre_processor(self, function: Function | None) -> Self:
-        """Its result is what gets inserted; None drops the batch. New code also resumes a halted processor."""
+        """Its result is inserted; None drops the batch. New code also resumes a halted processor."""
         return self._change(pre_processor=check_processor(function, "pre_processor"))
 
     def post_processor(self, function: Function | None) -> Self:

@@ -83,7 +83,7 @@ def _stream(stack: Stack, quotes: int, console: Console) -> None:
         stack.drain()
         took_s = time.perf_counter() - began
         progress.update(captured, completed=stack.rdb.status().get("rows", 0))
-    summary = f"{total:,} rows logged, synced, processed and captured in {took_s:.2f} s: {total / took_s:,.0f} a second"
+    summary = f"{total:,} rows logged, synced, processed and captured in {took_s:.2f} s"
     console.print(summary, highlight=False)
 
 

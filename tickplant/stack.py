@@ -73,7 +73,7 @@ class Stack:
 
     def processor(self, name: str, **options: Any) -> rtp.RTP:
         """Starts an RTP on the chain, which then stops with the stack."""
-        defaults = {
+        defaults: dict[str, Any] = {
             "tickerplant": self.chain.address,
             "state_directory": self.directory / "state",
             **self._access,

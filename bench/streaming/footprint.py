@@ -161,7 +161,7 @@ def spill(scale):
     assert stored == [
         {"n": 5_000_000 * millions, "size": 5 * millions * harness.trades(1_000_000)["size"].sum()}
     ]
-    note = f"each fifth: {', '.join(f'{rate:.1f}' for rate in rates)}; peak MB: {', '.join(f'{mb:.0f}' for mb in peaks)}"
+    note = "each fifth: " + ", ".join(f"{r:.1f} at {mb:.0f} MB" for r, mb in zip(rates, peaks, strict=True))
     work = f"{5 * millions}M rows into an RDB with a budget of {scale:g} GB, all stored"
     return [
         Result(

@@ -22,7 +22,7 @@ PLOT = Path(__file__).parents[2] / "docs" / "images" / "latency.png"
 
 
 def schedule(rate, seconds):
-    """Lists of the scheduled times that are due. A sender that cannot keep up is stopped at twice the time."""
+    """Lists of the scheduled times that are due. A sender that falls behind stops at twice the time."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)  # or each sleep is 50 µs late
     gap, due = int(1e9 / rate), time.monotonic_ns() + 10_000_000

@@ -100,7 +100,7 @@ class Memory:
         )
 
     def drop_written(self, captured: Position | None) -> bool:
-        """Lets go of what the catalog covers. False if it is not at the start of a run, as after another's spill."""
+        """Lets go of what the catalog covers. False if no run starts there, as after another's spill."""
         starts = [run.start for run in self.runs]
         if captured in starts:
             del self.runs[: starts.index(captured)]

@@ -204,7 +204,7 @@ class RdbService(QueryService):
                 self.changed.wait(_READ_S)
 
     def _live_rows(self, captured: Position | None) -> list[hdb.LiveRows]:
-        rows = self._memory and self._memory.beyond(captured)
+        rows = self._memory.beyond(captured) if self._memory else None
         if rows is None:
             raise _Moved
         return rows

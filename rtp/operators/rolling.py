@@ -75,7 +75,7 @@ def _roll(
     used: int,
     out: np.ndarray,
 ) -> tuple[int, int]:
-    """Gives the row reached, which is short of the end if the pool is too small, and how much of it is used."""
+    """Gives the row reached (not the last if the pool is too small), and how much of the pool is used."""
     groups, times, values, weights = inputs
     for number in range(start, len(groups)):
         row = at(number)

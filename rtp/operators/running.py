@@ -78,7 +78,8 @@ class Aggregate:
             is_text = column.kind in ("symbol", "string")
             if (self._function >= _SUM and not is_number) or (self._function <= _MAX and is_text):
                 raise DataError(
-                    f"{self._name}: cannot take the {FUNCTIONS[self._function]} of {column.kind} {column.name!r}"
+                    f"{self._name}: cannot take the {FUNCTIONS[self._function]} "
+                    f"of {column.kind} {column.name!r}"
                 )
         if self._function < _COUNT:
             self._output = inputs[0]

@@ -183,7 +183,7 @@ class Engine:
             raise
 
     def on_clock(self, date: int, time_ns: int, replaying: bool = False) -> Output:
-        """A timer fires when the clock passes a multiple of its interval: once, however many it has passed."""
+        """A timer fires once when the clock passes a multiple of its interval, or several."""
         ctx = self._context(date, replaying)
         earlier = self.set_clock(date, time_ns)
         for interval, timer in self.code.timers.items():

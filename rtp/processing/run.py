@@ -140,7 +140,7 @@ class Run:
                 self._on_batch(date, section.table.name, section.cut(start, stop), end)
 
     def _replay(self, date: int, section: decode.Section, ends: np.ndarray, start: int, stop: int) -> int:
-        """Replays the covered rows of a stretch in their old batches, and gives the first that is not covered."""
+        """Replays a stretch's covered rows in their old batches, and gives the first row not covered."""
         stop = min(stop, int(ends.searchsorted(self._replay_until, "right")))
         if self._uncut and self._uncut[0][:2] != (date, section.table.name):
             self._replay_uncut()

@@ -241,7 +241,8 @@ class RtpService(QueryService):
         )
         if since and time.monotonic() - since > _STUCK_AFTER_S:
             stack = "".join(traceback.format_stack(sys._current_frames()[self._thread]))
-            error = f"busy for {time.monotonic() - since:.0f} s after position {cursor.at(run.processed)}, in:\n{stack}"
+            where = f"after position {cursor.at(run.processed)}, in:\n{stack}"
+            error = f"busy for {time.monotonic() - since:.0f} s {where}"
         return {
             "name": self._options.name,
             "error": error,

@@ -148,7 +148,7 @@ class QueryService:
             seconds = min(self.sql_limits.seconds, max(0.001, deadline - time.monotonic()))
             options["limits"] = dataclasses.replace(self.sql_limits, seconds=seconds)
         try:
-            call = _signature(type(snapshot), query.__name__).bind(None, *arguments, **options)
+            call = _signature(query.__name__).bind(None, *arguments, **options)
         except TypeError as error:
             raise DataError(f"{method}: {error}") from None
         for named in (call.arguments, call.arguments.get("options", {})):
@@ -189,8 +189,8 @@ class QueryService:
 
 
 @functools.cache
-def _signature(owner: type, method: str) -> inspect.Signature:
-    return inspect.signature(getattr(owner, method))
+def _signature(method: str) -> inspect.Signature:
+    return inspect.signature(getattr(hdb.Snapshot, method))
 
 
 def wants_context(function: Callable[..., Any]) -> bool:

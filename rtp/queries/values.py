@@ -76,7 +76,7 @@ def _extension(value: Any) -> Any:
         return value.item() if isinstance(value, np.generic) else value.as_py()
     if isinstance(value, dt.timedelta):
         return _extension(np.timedelta64(nanoseconds(value), "ns"))
-    if isinstance(value, dt.datetime) and getattr(value, "nanosecond", 0):
+    if isinstance(value, dt.datetime) and hasattr(value, "nanosecond") and value.nanosecond:
         return _extension(value.to_datetime64())  # type: ignore[attr-defined]
     if isinstance(value, dt.date):
         return msgpack.ExtType(

@@ -113,7 +113,8 @@ def test_the_last_revision_of_each_live_bar_equals_the_stored_kernel(seed, every
     for piece in filter(len, pieces(table, seed)):
         bars.update(piece)
         now = piece["time"].to_numpy().max()
-        assert ((closed := bars.close(now))["end"] <= now).all() and not len(bars.close(now))
+        closed = bars.close(now)
+        assert (closed["end"] <= now).all() and not len(bars.close(now))
         released |= {(row["sym"], row["time"]): row for row in closed.to_arrow().to_pylist()}
     released |= {(row["sym"], row["time"]): row for row in bars.close().to_arrow().to_pylist()}
     expected = {(row["sym"], row["time"]): row for row in hdb.bars(table, every, zone).to_pylist()}

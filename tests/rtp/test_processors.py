@@ -191,7 +191,7 @@ def test_closing_rows_flow_down_a_chain_of_processors_into_their_own_date(scene)
         return lambda ctx: ctx.emit(output, ("A", ctx.state.get("sum", 0)))
 
     first = {
-        "post_processor": lambda *call, emit=totals(scene.output): emit(*call),
+        "post_processor": totals(scene.output),
         "on_end_of_day": closing(scene.output),
     }
     scene.processor(**first)

@@ -100,7 +100,7 @@ def test_vwap_and_median_hold_before_during_and_after_the_roll(stack, clock, cli
     clock.advance("1d")
     trades = pd.concat([history, publish(stack, clock, 20_000, seed=1)])
     expected = (len(trades), np.average(trades["price"], weights=trades["size"]), trades["price"].median())
-    text = "select count(*) n, sum(price * size) / sum(size) vwap, median(price) median from trade where date >= ?"
+    text = "select count(*), sum(price * size) / sum(size), median(price) from trade where date >= ?"
     date = today(stack)
     for step in range(10_000):
         written = date in stack.database().dates("trade")
@@ -167,17 +167,17 @@ def test_a_new_column_reads_as_null_in_old_rows(stack, clock, client):
 
 def test_a_replica_follows_the_writer_and_a_history_server_needs_no_plant(stack, clock, client):
     database = stack.directory / "db"
-    with rtp.RDB(0, tickerplant=stack.chain.address, database=database, write=False, memory="1MB") as replica:
-        with rtp.connect(replica.address) as reader:
-            trades = publish(stack, clock, 40_000)  # beyond the replica's budget
-            client.wait(end := stack.plant.end_of_day())
-            reader.wait(end)
-            assert_same(reader.select("trade", date="today"), trades)
-            assert replica.status()["memory_bytes"] == 0
-            more = publish(stack, clock, 30_000, seed=1)
-            assert "memory budget" in wait_until(lambda: replica.status()["error"])
-            reader.wait(stack.end_of_day())
-            assert_same(reader.select("trade", date="today"), pd.concat([trades, more]))
+    replica = rtp.RDB(0, tickerplant=stack.chain.address, database=database, write=False, memory="1MB")
+    with replica, rtp.connect(replica.address) as reader:
+        trades = publish(stack, clock, 40_000)  # beyond the replica's budget
+        client.wait(end := stack.plant.end_of_day())
+        reader.wait(end)
+        assert_same(reader.select("trade", date="today"), trades)
+        assert replica.status()["memory_bytes"] == 0
+        more = publish(stack, clock, 30_000, seed=1)
+        assert "memory budget" in wait_until(lambda: replica.status()["error"])
+        reader.wait(stack.end_of_day())
+        assert_same(reader.select("trade", date="today"), pd.concat([trades, more]))
     with rtp.RDB(0, database=database) as history, rtp.connect(history.address) as reader:
         assert len(reader.select("trade", date=today(stack))) == len(trades) + len(more)
 

@@ -188,7 +188,7 @@ def test_the_plant_checks_again_and_the_refusal_carries_every_row_not_logged(pla
             feed.publish("trade", {"time": np.array([2**63 - 9]), **trades(1, 2)})
             feed.publish("quote", ("A", 1.0, 2))
         with pytest.raises(
-            tick.Refused, match="table 'trade', column 'time'.*2 rows were not logged"
+            tick.Refused, match=r"table 'trade', column 'time'.*2 rows were not logged"
         ) as refused:
             feed.flush()
         assert [table for table, _ in refused.value.rows] == ["trade", "quote"]
@@ -402,7 +402,8 @@ def test_processes_end_with_their_parent_and_tick_imports_no_heavy_library(plant
 import os, sys, tick
 with tick.Publisher({plant.address!r}) as feed:
     feed.publish("trade", ("A", 1.0, 1))
-print(tick.ChainedTickerplant(0, tickerplant={plant.address!r}).start().pid, {{"numba", "duckdb"}} & set(sys.modules), flush=True)
+chain = tick.ChainedTickerplant(0, tickerplant={plant.address!r}).start()
+print(chain.pid, {{"numba", "duckdb"}} & set(sys.modules), flush=True)
 os._exit(0)"""
     pid, heavy = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert heavy == "set()"

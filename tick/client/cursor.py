@@ -14,7 +14,7 @@ from tick.values.position import Position
 
 
 class Cursor(Link):
-    """`deliveries` holds `(start, end, records)`, with no gap and no overlap; `position` is after the last."""
+    """`deliveries` holds `(start, end, records)`, with no gap or overlap; `position` is after them."""
 
     def __init__(self, transport: Transport, key: Key, want: dict[str, Any], start: str, name: str) -> None:
         super().__init__(transport, key)

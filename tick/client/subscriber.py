@@ -205,7 +205,7 @@ class Subscriber:
 
 
 def _conflated(items: Iterable[Item], start: int) -> list[Item]:
-    """The latest row of each table and symbol, between ends of day. The position moves with the last of them."""
+    """The latest row of each table and symbol between ends of day. The position moves with the last."""
     result: list[Item] = []
     latest: dict[str, Batch] = {}
     end = start

@@ -42,7 +42,7 @@ class Tail:
                 pass  # the plant has the last word on what is there
 
     def read(self, position: int, head: int) -> tuple[memoryview, tuple[int, ...]] | None:
-        """The record at `position` and its header; None if the plant should be asked, to merge or to judge."""
+        """The record at `position` and its header; None if the plant should merge or judge."""
         if self._offset < 0:
             return None
         data = os.pread(self._descriptor, _FIRST_READ_BYTES, self._offset)

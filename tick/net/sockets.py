@@ -22,7 +22,8 @@ from tick.net.keys import Key, KeyRing
 
 LOOPBACK = "127.0.0.1"
 # The backend's methods and plain integers skip Python wrappers that cost as much as the calls.
-_send, _recv, _get = zmq.backend.Socket.send, zmq.backend.Socket.recv, zmq.backend.Socket.get
+_Backend: Any = zmq.backend.Socket
+_send, _recv, _get = _Backend.send, _Backend.recv, _Backend.get
 _EVENTS, _POLLIN, _RCVMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.RCVMORE)
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _SHARE_FROM_BYTES = 64 << 10
@@ -83,7 +84,8 @@ class Dealer:
             raise Unreachable(f"nobody is listening at {self.address}: {error.strerror or error}") from None
 
     def _open(self) -> None:
-        self.socket = dealer = zmq.Context.instance().socket(zmq.DEALER)
+        dealer: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self.socket = dealer
         dealer.linger = 0
         dealer.immediate = 1  # nothing waits for a connection: the link resends what matters
         dealer.probe_router = 1  # each connection opens with an empty message
@@ -131,7 +133,7 @@ class Dealer:
             pass
 
     def receive(self) -> bytes | None:
-        return _recv(self.socket) if _get(self.socket, _EVENTS) & _POLLIN else None  # type: ignore[operator, return-value]
+        return _recv(self.socket) if _get(self.socket, _EVENTS) & _POLLIN else None
 
     def reconnect(self) -> None:
         self.close()
@@ -153,7 +155,7 @@ class Router:
         self._context = zmq.Context()
         self._authenticator: Any = None
         self.socket = router = self._context.socket(zmq.ROUTER)
-        self.descriptor = router.getsockopt(
+        self.descriptor: Any = router.getsockopt(
             zmq.FD
         )  # signals a change, so ask `has_input` before waiting on it
         router.linger = 0
@@ -195,7 +197,7 @@ class Router:
                 self.socket.bind(f"tcp://{address}:{self.port}")
 
     def has_input(self) -> int:
-        return _get(self.socket, _EVENTS) & _POLLIN  # type: ignore[operator]
+        return _get(self.socket, _EVENTS) & _POLLIN
 
     def receive(self) -> tuple[bytes, bytes] | None:
         router = self.socket
@@ -204,7 +206,7 @@ class Router:
         received = _recv(router), _recv(router)
         while _get(router, _RCVMORE):
             _recv(router)
-        return received  # type: ignore[return-value]
+        return received
 
     def send(self, peer: bytes, message: Any) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""The plant's dealings with subscribers. Nothing is queued for one: it has a position, and at most one fetch."""
+"""The plant's dealings with subscribers. Each has a position and at most one fetch, and no queue."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from tick.errors import DataError
 from tick.jit import kernel, step
 from tick.record import layout
 from tick.record.layout import EARLIEST_TIME, HEADER_BYTES, LATEST_TIME, SECTION_BYTES, STRING, SYMBOL
-from tick.record.memory import checksum, i64, padded, put32, put64, u8, u16, u32
+from tick.record.memory import address_of, checksum, i64, padded, put32, put64, u8, u16, u32
 from tick.record.tables import Tables
 from tick.values.cells import DTYPES, MAX_SYMBOL_BYTES
 
@@ -194,7 +194,7 @@ def accept(
     stamp: int,
 ) -> int:
     """Checks, stamps and seals a record in place. Gives the positions it takes, or a fault below zero."""
-    record, size = np.int64(buffer.ctypes.data), len(buffer)
+    record, size = address_of(buffer), len(buffer)
     if (
         not HEADER_BYTES <= size <= layout.MAX_RECORD_BYTES
         or size % 8

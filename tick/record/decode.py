@@ -15,7 +15,6 @@ from tick.values import cells
 from tick.values.batch import Batch
 from tick.values.cells import DTYPES, Cells
 
-
 _MOST_PLANS = 64
 
 

@@ -165,9 +165,9 @@ class Encoder:
         if type(values) is np.ndarray:
             if values.dtype in self._exact_dtypes.get(name, ()) and (name == "time" or kind[0] in "if"):
                 return self._checked(name, Cells(values.tobytes(), values.itemsize))
-            if values.dtype.kind == "U" and kind == "symbol" and len(values) > _FEW_SYMBOLS:
-                if symbols := cells.from_ascii(values):
-                    return symbols
+            many_symbols = values.dtype.kind == "U" and kind == "symbol" and len(values) > _FEW_SYMBOLS
+            if many_symbols and (symbols := cells.from_ascii(values)):
+                return symbols
             if values.dtype.kind in "OUT":
                 values = values.tolist()
         if isinstance(values, list | tuple):
@@ -182,9 +182,9 @@ class Encoder:
                 return scalars.pack(kind, list(map(scalars.padded_symbols.__getitem__, values)))
             if kind == "float64" and set(map(type, values)) == {float}:
                 return scalars.pack(kind, values)
-            if (limit := scalars.INTEGER_LIMITS.get(kind)) and set(map(type, values)) == {int}:
-                if -limit <= min(values) and max(values) < limit:
-                    return scalars.pack(kind, values)
+            limit = scalars.INTEGER_LIMITS.get(kind)
+            if limit and set(map(type, values)) == {int} and -limit <= min(values) <= max(values) < limit:
+                return scalars.pack(kind, values)
         except (TypeError, ValueError):
             pass  # the converter names the value
         return scalars.pack(kind, list(map(self._converters[name], values)))
@@ -244,7 +244,7 @@ def _absent(name: str, kind: str, count: int) -> Cells:
 
 def _text_sizes(columns: Sequence[Cells]) -> np.ndarray:
     lengths = [np.frombuffer(column.values, np.uint32) for column in columns if column.text is not None]
-    return np.sum(lengths, axis=0, dtype=np.int64)
+    return np.array(lengths, np.int64).sum(axis=0)
 
 
 def size_bytes(columns: Sequence[Cells]) -> int:

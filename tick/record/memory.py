@@ -40,13 +40,20 @@ u32, put32 = _accessors(32)
 i64, put64 = _accessors(64)
 
 
-@intrinsic
-def copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
+def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
         cgutils.raw_memcpy(builder, target, source, args[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), emit
+
+
+copy: Any = intrinsic(_copy)
+
+
+@step
+def address_of(array: np.ndarray) -> Any:
+    return np.int64(array.ctypes.data)
 
 
 @step

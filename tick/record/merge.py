@@ -11,6 +11,7 @@ from tick.jit import kernel, step
 from tick.record import layout
 from tick.record.layout import HEADER_BYTES, SECTION_BYTES, STRING
 from tick.record.memory import (
+    address_of,
     copy,
     hash_symbol,
     i64,
@@ -56,7 +57,7 @@ def new_scratch(widths: np.ndarray, buffer_bytes: int) -> tuple[np.ndarray, ...]
 def _fill_slots(symbols: np.ndarray, slots: np.ndarray) -> None:
     size, width = len(slots), symbols.shape[1]
     for row in range(len(symbols)):
-        slot = hash_symbol(np.int64(symbols.ctypes.data) + row * width, width) & (size - 1)
+        slot = hash_symbol(address_of(symbols) + row * width, width) & (size - 1)
         while slots[slot] >= 0:
             slot = (slot + 1) & (size - 1)
         slots[slot] = row
@@ -175,7 +176,7 @@ def _fill(
 
 @step
 def _lay_out(record: int, tables: np.ndarray, columns: np.ndarray, table_count: int) -> int:
-    """The size of the result. Given its address, also writes the section headers and notes where data goes."""
+    """The result's size. Given its address, also writes section headers and notes where data goes."""
     at = record + HEADER_BYTES
     for table in range(table_count):
         rows, count, section = tables[table, _ROWS], tables[table, _COLUMNS], at
@@ -213,11 +214,11 @@ def merge(
     is wanted. Gives the result (empty if no row is wanted), the offset reached, the position of the record
     there (-1 if no record was passed), and that record's size or the reason that it has none.
     """
-    base = np.int64(buffer.ctypes.data)
+    base = address_of(buffer)
     tables, columns, place_of, picked, pieces = scratch
     for table_id in range(len(place_of)):
         place_of[table_id] = -1
-    next_pick, piece_count, table_count = np.int64(picked.ctypes.data), 0, 0
+    next_pick, piece_count, table_count = address_of(picked), 0, 0
     reached, last = -1, 0
     while True:
         record = base + at
@@ -241,7 +242,7 @@ def merge(
                     for row in range(rows):
                         if first + (u32(offsets + 4 * row) if offsets else row) < position:
                             continue
-                        symbol, listed = times + 8 * rows + row * width, np.int64(symbols.ctypes.data)
+                        symbol, listed = times + 8 * rows + row * width, address_of(symbols)
                         if not len(slots) or _is_listed(symbol, width, listed, symbols.shape[1], slots):
                             put32(picks + 4 * count, row)
                             count += 1
@@ -268,7 +269,7 @@ def merge(
         at += size
     result = np.zeros(_lay_out(0, tables, columns, table_count) if last else 0, np.uint8)
     if last:
-        merged = np.int64(result.ctypes.data)
+        merged = address_of(result)
         _lay_out(merged, tables, columns, table_count)
         for piece in range(piece_count):
             this = pieces[piece, 0]
@@ -292,8 +293,8 @@ def merge(
 
 @kernel
 def notes_of(buffer: np.ndarray, position: int, source: int, result: np.ndarray) -> tuple[int, int, int]:
-    """Copies one source's records from `position` on, less their rows. Gives the bytes copied, then as `merge`."""
-    base = np.int64(buffer.ctypes.data)
+    """Copies a source's records from `position` on, less their rows. Gives that size, and how far it got."""
+    base = address_of(buffer)
     at, filled, reached = 0, 0, -1
     while True:
         record = base + at
@@ -304,7 +305,7 @@ def notes_of(buffer: np.ndarray, position: int, source: int, result: np.ndarray)
         if i64(record + layout.AT_SOURCE) == source and reached > position:
             kept, target = (
                 HEADER_BYTES + padded(u32(record + layout.AT_NOTE_SIZE)),
-                np.int64(result.ctypes.data) + filled,
+                address_of(result) + filled,
             )
             copy(target, record, kept)
             put32(target + layout.AT_SIZE, kept)

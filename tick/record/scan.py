@@ -7,7 +7,7 @@ import numpy as np
 from tick.jit import kernel, step
 from tick.record import layout
 from tick.record.layout import HEADER_BYTES
-from tick.record.memory import checksum, i64, u16, u32
+from tick.record.memory import address_of, checksum, i64, u16, u32
 
 CUT_SHORT, DAMAGED = -1, -2
 
@@ -32,8 +32,8 @@ def walk(buffer: np.ndarray, position: int) -> tuple[np.ndarray, int, int, int]:
     it stopped. Of one publisher's records, only the last matters.
     """
     offsets = np.empty(len(buffer) // HEADER_BYTES + 1, np.int64)
-    count, *reached = _walk(buffer, position, offsets, np.full(256, -1))
-    return offsets[:count][offsets[:count] >= 0], *reached
+    count, size, position, stopped = _walk(buffer, position, offsets, np.full(256, -1))
+    return offsets[:count][offsets[:count] >= 0], size, position, stopped
 
 
 @kernel
@@ -41,7 +41,7 @@ def _walk(
     buffer: np.ndarray, position: int, offsets: np.ndarray, places: np.ndarray
 ) -> tuple[int, int, int, int]:
     """`places` has where in `offsets` a source was last seen, by its low byte."""
-    base, at, count = np.int64(buffer.ctypes.data), 0, 0
+    base, at, count = address_of(buffer), 0, 0
     while True:
         size = intact_size(base + at, len(buffer) - at)
         if size > 0 and i64(base + at + layout.AT_POSITION) != position:
@@ -63,7 +63,7 @@ def _walk(
 @kernel
 def next_intact(buffer: np.ndarray, position: int) -> int:
     """The offset of the first intact record at `position` or later, or -1."""
-    base = np.int64(buffer.ctypes.data)
+    base = address_of(buffer)
     for at in range(0, len(buffer) - HEADER_BYTES + 1, 8):
         # A cheap test first: a checksum at every word would take quadratic time.
         plausible = 0 <= i64(base + at + layout.AT_POSITION) - position < 1 << 32 and u32(base + at + 60) == 0

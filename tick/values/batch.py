@@ -117,7 +117,7 @@ class Batch:
         return np.flatnonzero(chosen)
 
     def columns(self, *names: str) -> dict[str, Column]:
-        """These columns, or all, for a dict that is published or emitted. Nulls stay null, and it is quick."""
+        """These columns, or all, for a dict to publish or emit. It is quick, and nulls stay null."""
         for name in names:
             self._require(name)
         return {name: Column(self.cells(name), self.kinds[name]) for name in names or self.kinds}
@@ -152,7 +152,10 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         def owned(column: Cells) -> Cells:
-            return Cells(*(bytes(part) if isinstance(part, memoryview) else part for part in column))
+            values, width, valid, text = column
+            return Cells(
+                bytes(values), width, bytes(valid) if valid else None, None if text is None else bytes(text)
+            )
 
         return Batch.of, (dict(self.kinds), [owned(self.cells(name)) for name in self.kinds])
 

@@ -128,7 +128,7 @@ def _from_text(array: pa.Array, kind: str, valid: bytes | None) -> Cells:
     array.validate(full=True)
     _, offset_buffer, data = array.buffers()
     offset_type = np.int32 if isinstance(array, pa.StringArray) else np.int64
-    offsets = np.frombuffer(offset_buffer, offset_type)[array.offset : array.offset + len(array) + 1]
+    offsets: Any = np.frombuffer(offset_buffer, offset_type)[array.offset : array.offset + len(array) + 1]
     lengths = offsets[1:] - offsets[:-1]
     text = bytes(memoryview(data or b"")[offsets[0] : offsets[-1]])
     if kind == "string":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from tick.values.times import as_date, instant, nanoseconds
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _ONE_VALUE = (str, bytes, dict, pa.Scalar)
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def is_column(value: Any) -> bool:
@@ -100,9 +100,9 @@ def cast_exactly(values: Any, arrow_type: pa.DataType, where: str, zone: str | N
     """
     parse = _parser(arrow_type, zone)
     try:
-        if parse and is_column(values) and getattr(values, "dtype", object) == object:  # noqa: E721
-            if not isinstance(values, Column):  # Arrow would take naive datetimes as UTC
-                return _parsed(values, parse, arrow_type)
+        of_objects = is_column(values) and getattr(values, "dtype", None) in (None, object)
+        if parse and of_objects and not isinstance(values, Column):  # Arrow takes naive datetimes as UTC
+            return _parsed(values, parse, arrow_type)
         column = to_column(values, where)
         if column.type == arrow_type:
             return column
