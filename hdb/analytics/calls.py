@@ -30,6 +30,7 @@ from tick.values.tables import is_column
 from tick.values.times import nanoseconds
 
 _SELECTING = ("date", "syms", "start", "end", "executor")
+Kernel = Callable[..., pa.Table]
 Task = Callable[[Table, dt.date | None, Where], pa.Table]
 
 
@@ -44,8 +45,8 @@ class _Call:
             known = [*_SELECTING, *self.options]
             raise DataError(f"{kernel.__name__} has no argument {name!r}{suggest(name, known)}")
         self.options |= {name: value for name, value in given.items() if name not in _SELECTING}
-        *chosen, self._executor = map(given.get, _SELECTING)
-        self.span, self.where = selection(self.table, *chosen, zone=given.get("zone"))
+        date, syms, start, end, self._executor = map(given.get, _SELECTING)
+        self.span, self.where = selection(self.table, date, syms, start, end, given.get("zone"))
         self._label = kernel.__name__
 
     def dates(self, where: Where) -> list[dt.date | None]:
@@ -70,7 +71,7 @@ class _Call:
     def join(
         self,
         right: str,
-        kernel: Callable[..., pa.Table],
+        kernel: Kernel,
         reach: Reach,
         columns: Any,
         needed: Sequence[str] | None,
@@ -154,7 +155,7 @@ class Analytics:
     ) -> pa.Table:
         """As `hdb.window_join`. A window may reach into other dates."""
         call = _Call(self._tables(), left, kernels.window_join, options)
-        kernel = functools.partial(kernels.window_join, window=window, aggs=aggs, **call.options)
+        kernel: Kernel = functools.partial(kernels.window_join, window=window, aggs=aggs, **call.options)
         kernel(call.table.schema.empty_table(), call.tables.table(right).schema.empty_table())  # checks both
         reach = Reach(nanoseconds(window[0]), nanoseconds(window[1]), bool(call.options["prevailing"]))
         return call.join(right, kernel, reach, columns, [name for spec in aggs.values() for name in spec[1:]])
@@ -174,7 +175,7 @@ class Analytics:
             if span.last and (reached := source.dates(span._replace(last=None), (ALL_TIME[0], latest))):
                 span = span._replace(last=max(span.last, reached[-1] or span.last))
             call.options["until"] = source.time_range(span._replace(first=None))[1]
-        kernel = functools.partial(kernels.markouts, horizons=horizons, **call.options)
+        kernel: Kernel = functools.partial(kernels.markouts, horizons=horizons, **call.options)
         reach = Reach(min(offsets), max(offsets), True, False, _tolerance(call))
         return call.join(quotes, kernel, reach, columns, [call.options["bid"], call.options["ask"]])
 
@@ -182,7 +183,7 @@ class Analytics:
         """As `hdb.bars`. `fill` fills within each date, and not the night between two."""
         call = _Call(self._tables(), table, kernels.bars, options)
         names, on = call.columns(call.table, "on", "price", "size"), call.options["on"]
-        kernel = functools.partial(kernels.bars, every=every, **call.options)
+        kernel: Kernel = functools.partial(kernels.bars, every=every, **call.options)
 
         def between(start: int, end: int) -> pa.Table:
             where = call.where.intersection(Where({}, {on: (start, end - 1)}))
@@ -197,7 +198,7 @@ class Analytics:
         """As `hdb.quote_stats`, for each date, which is the first column."""
         call = _Call(self._tables(), table, kernels.quote_stats, options)
         names = call.columns(call.table, "on", "bid", "ask")
-        kernel = functools.partial(kernels.quote_stats, **call.options)
+        kernel: Kernel = functools.partial(kernels.quote_stats, **call.options)
 
         def task(table: Table, date: dt.date | None, where: Where) -> pa.Table:
             stats = kernel(table.read_for_kernel(date, names, where))

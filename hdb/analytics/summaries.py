@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hdb.storage.parting import recode, used_labels
+
 
 def combined_bars(
     days: list[pa.Table], keys: list[str], on: str, bars_between: Callable[[int, int], pa.Table]
@@ -23,12 +25,14 @@ def combined_bars(
                 shared.add((start, min(end, reached)))
             reached = end if reached is None else max(end, reached)
     bars = pa.concat_tables([*days, *(bars_between(*times) for times in sorted(shared))])
-    plain = [
-        bars[name].cast(pa.large_string()) if pa.types.is_dictionary(bars[name].type) else bars[name]
-        for name in keys
-    ]
+    plain = [_comparable(bars[name]) for name in keys]
     names = [str(place) for place in range(len(keys) + 1)]
     identities = pa.table([*plain, bars[on], np.arange(len(bars))], names=[*names, "row"])
     if shared:  # the bars made afresh come last
         identities = identities.group_by(names).aggregate([("row", "max")]).rename_columns({"row_max": "row"})
     return bars.take(identities.sort_by([(name, "ascending") for name in names])["row"])
+
+
+def _comparable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Symbols as their alphabetical ranks, since Arrow sorts no dictionary."""
+    return recode(column, used_labels(column)) if pa.types.is_dictionary(column.type) else column

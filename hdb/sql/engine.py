@@ -44,18 +44,24 @@ class Engine:
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
         if limits:
             self.connection.execute(
-                f"SET max_execution_time = {max(1, round(limits.seconds * 1000))};"
+                "SET allowed_configs = ['max_execution_time'];"
                 "SET enable_external_access = false; SET lock_configuration = true"
             )
 
     @classmethod
     def take(cls, limits: SqlLimits | None) -> Engine:
+        memory_bytes = limits and limits.memory_bytes
         with _lock:
-            for engine in reversed(_idle):
-                if engine.limits == limits:
-                    _idle.remove(engine)
-                    return engine
-        return cls(limits)
+            fitting = [
+                engine for engine in _idle if (engine.limits and engine.limits.memory_bytes) == memory_bytes
+            ]
+            if fitting:
+                _idle.remove(fitting[-1])
+        engine = fitting[-1] if fitting else cls(limits)
+        engine.limits = limits
+        if limits:  # a server gives each query what is left of its client's timeout
+            engine.connection.execute(f"SET max_execution_time = {max(1, round(limits.seconds * 1000))}")
+        return engine
 
     def give_back(self) -> None:
         for scan in self.scans.values():

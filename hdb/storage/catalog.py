@@ -144,6 +144,9 @@ class Catalog:
     def paths(self) -> set[str]:
         return {path for (path,) in self.run("SELECT path FROM parts")}
 
+    def keys(self, table: str) -> list[str]:
+        return [key for (key,) in self.run("SELECT DISTINCT key FROM keys WHERE name=?", [table])]
+
     def key_dates(self, table: str, key: str) -> tuple[set[dt.date | None], bool]:
         """The dates that hold rows saved under `key`, and whether all that it once had are still there."""
         rows = self.run("SELECT date, date_count FROM keys WHERE name=? AND key=?", [table, key])

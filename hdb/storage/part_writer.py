@@ -25,6 +25,7 @@ from hdb.storage.piece import is_timed, time_range
 from tick.errors import DataError, Error
 
 MAX_ROWS = 2**31 - 1
+_LARGE_BYTES = 64 << 20
 
 
 class Written(NamedTuple):
@@ -69,6 +70,8 @@ def write_part(path: str, rows: pa.Table, table: TableInfo) -> Written:
         file.write(ending[:footer])
         _write_index(file, {"version": VERSION, "attr": table.attr, "column": table.attr_column}, index)
         file.write(ending[footer:])
+    if file.size_bytes > _LARGE_BYTES:
+        pa.default_memory_pool().release_unused()  # or an RDB would keep the column's memory for good
     return Written(len(rows), file.size_bytes, file.checksum, *times)
 
 

@@ -12,12 +12,10 @@ import pyarrow.compute as pc
 
 from hdb.kernels.runtime.progress import track
 from hdb.queries.arguments import Span
-from hdb.queries.snapshot import Snapshot
-from hdb.queries.sources import Fixed, Local
-from hdb.queries.table import LiveRows, Table
+from hdb.queries.matching import matching as _matching
 from hdb.storage.catalog import PartInfo, TableInfo
 from hdb.storage.edit import Edit
-from hdb.storage.piece import EVERYTHING, conform
+from hdb.storage.piece import conform
 from hdb.storage.schemas import check_schema
 from hdb.writing.change import Change, changing, existing, naming, refuse_spilled
 from hdb.writing.preparing import verify_attribute
@@ -273,26 +271,6 @@ def correct(root: str, name: str, span: Span, where: Any, values: Mapping[str, A
 
     _maintain(root, name, work)
     return matched
-
-
-def _matching(table: TableInfo, date: Any, parts: list[pa.Table], where: Any) -> pa.ChunkedArray:
-    """A flag for each row of a date's parts. `date` and `seq` are as queries give them."""
-    view = Table(table, None, live=[LiveRows(date, table.name, rows) for rows in parts])
-    if isinstance(where, str):
-        query = f'SELECT coalesce(({where}\n), false) FROM "{table.name}"'
-        flags = Snapshot(Local(None), [Fixed(view)]).sql(query)
-        if flags.schema.types != [pa.bool_()] or len(flags) != view.row_count():
-            raise DataError(f"where={where!r} is not a condition that each row meets or does not")
-        return flags.column(0)
-    if not isinstance(where, Mapping) or not where:
-        raise DataError(f"where is an SQL condition or a dict of columns and their values, not {where!r}")
-    rows = pa.concat_tables(view.scan(date, list(where), EVERYTHING))
-    mask = pa.chunked_array([pa.repeat(True, len(rows))])
-    for column, wanted in where.items():
-        kind = pa.string() if pa.types.is_dictionary(rows[column].type) else rows[column].type
-        choices = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
-        mask = pc.and_(mask, pc.is_in(rows[column], cast_exactly(choices, kind, f"column {column!r}")))
-    return mask
 
 
 def _with_values(rows: pa.Table, mask: pa.ChunkedArray, values: Mapping[str, Any]) -> pa.Table:

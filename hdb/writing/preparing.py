@@ -73,17 +73,27 @@ def typed(name: str, rows: pa.Table, stored: pa.Schema | None, keys: set[str | N
         elif is_text(kind) and field.name in keys:
             kind = TYPES["symbol"]
         if type_name(kind) in TYPES:
-            column = _checked(cast_exactly(column, kind, f"column {field.name!r}"), field.name)
+            column = _stored(column, kind, f"column {field.name!r}")
         columns.append(column)
     rows = pa.Table.from_arrays(columns, names=rows.column_names)
     check_schema(name, rows.schema)
     return rows
 
 
-def _checked(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """Arrow lets a dictionary hold a null, where a part has it in the codes alone."""
-    if pa.types.is_dictionary(column.type) and any(chunk.dictionary.null_count for chunk in column.chunks):
-        return cast_exactly(column.cast(pa.large_string()), TYPES["symbol"], f"column {name!r}")
+def _stored(given: pa.ChunkedArray, kind: pa.DataType, where: str) -> pa.ChunkedArray:
+    column = cast_exactly(given, kind, where)
+    if pa.types.is_decimal(given.type) and pa.types.is_floating(kind):
+        try:
+            exact = column.cast(pa.string()).cast(given.type).equals(given)
+        except pa.ArrowInvalid:
+            exact = False
+        if not exact:
+            raise DataError(
+                f"{where} has more digits than a float holds; round it, or scale it to an integer"
+            )
+    # Arrow lets a dictionary hold a null, where a part has it in the codes alone.
+    if pa.types.is_dictionary(kind) and any(chunk.dictionary.null_count for chunk in column.chunks):
+        return cast_exactly(column.cast(pa.large_string()), kind, where)
     return column
 
 

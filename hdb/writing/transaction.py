@@ -148,6 +148,13 @@ class Transaction:
             tables = [tables[-2].slice(len(tables[-2]) - 1), tables[-1].slice(0, 1)]
         preparing.verify_attribute(table, pa.concat_tables(tables))
 
+    def create(self, name: str, schema: pa.Schema, method: str = "partitioned") -> None:
+        """Make a table with no rows and no attribute, unless there is one of that name."""
+        refuse_mounted(check_name(name, "table"), self._mounted())
+        check_schema(name, schema)
+        table = TableInfo(name, schema, preparing.choice("method", method, preparing.METHODS), None, None)
+        self._change.edit(lambda edit: edit.put_table(edit.table(name) or table))
+
     def remove(self, name: str, date: Any = None, all_dates: bool = False, **unknown: Any) -> None:
         """See `Database.remove`."""
         refuse_unknown(self.remove, unknown)

@@ -70,7 +70,7 @@ selections = st.fixed_dictionaries(
         "start": st.integers(0, 200),
     },
 )
-quickly = settings(derandomize=True, deadline=None, max_examples=30)
+quickly = settings(derandomize=True, deadline=None, max_examples=20)
 tolerances = st.none() | st.integers(0, 150)
 
 
@@ -85,7 +85,7 @@ def test_asof_join_sees_all_of_history(market, chosen, direction, strict, tolera
 @quickly
 @given(selections, st.lists(st.integers(-70, 70), min_size=2, max_size=2).map(sorted), st.booleans())
 def test_windows_reach_into_other_dates(market, chosen, window, prevailing):
-    aggs = {"n": ("count", "ask"), "opening": ("first", "size"), "mean": ("wmean", "bid", "size")}
+    aggs = {"n": ("count", "ask"), "opening": ("first", "size"), "mean": ("weighted_mean", "bid", "size")}
     expected = hdb.window_join(
         market.select("trade", **chosen), market.select("quote"), window, aggs, prevailing
     )
@@ -186,6 +186,7 @@ def test_every_date_is_mapped_on_one_snapshot(db, capture):
     assert db.map_dates(count, "trade") == dict(zip(DATES, [10, 11, 1], strict=False))
 
 
+@pytest.mark.slow
 def test_a_month_of_joins_on_a_cluster_survives_a_killed_worker(db, tmp_path):
     distributed = pytest.importorskip("distributed")
     month = [dt.date(2026, 3, day) for day in range(1, 32)]

@@ -45,6 +45,15 @@ def test_mounted_tables_answer_beside_private_ones_and_stay_current(
             getattr(market, query)("trade", **options)
         )
     assert mine.select("names").equals(market.select("names"))
+    for query in (
+        "SELECT size, date, seq FROM trade WHERE sym = 'NA'",
+        "FROM trade ASOF JOIN fill USING (sym, time)",
+    ):
+        assert plain(mine.sql(f"{query} ORDER BY ALL")) == plain(market.sql(f"{query} ORDER BY ALL"))
+    mine.save("orders", trades("2026-01-06", seed=2), date="2026-01-06")
+    for direction in ("backward", "nearest"):
+        expected = hdb.asof_join(mine.select("orders"), market.select("fill"), direction=direction)
+        assert plain(mine.asof_join("orders", "fill", direction=direction)) == plain(expected)
 
 
 def test_nothing_saved_alters_or_shadows_a_mounted_table(db, market, trades):

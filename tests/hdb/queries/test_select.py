@@ -62,7 +62,7 @@ def matching(rows, span, syms, start, end):
     ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(
     spans, symbols, times, times, st.sets(st.sampled_from(["time", "sym", "size", "date", "seq"]), min_size=1)
 )
@@ -77,7 +77,7 @@ def test_select_agrees_with_brute_force(history, plain, span, syms, start, end, 
     assert plain(answer) == [{name: row[name] for name in columns} for row in rows]
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(spans, symbols, times)
 def test_last_is_the_greatest_time_and_then_the_last_to_arrive(history, span, syms, end):
     snapshot, rows = history

@@ -270,6 +270,7 @@ def test_a_table_outside_only_does_not_exist_even_after_another_query_read_it(db
     ],
 )
 def test_a_runaway_query_is_stopped(market, text, limits, error, message):
+    market.sql_stream("SELECT 1", limits=LIMITS).read_all()  # its instance is reused, but not its limits
     with pytest.raises(error, match=message):
         market.sql_stream(text, limits=hdb.SqlLimits(**limits)).read_all()
 

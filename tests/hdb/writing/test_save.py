@@ -60,12 +60,13 @@ def test_types_are_stored_with_no_value_changed(db, plain):
         "when": pa.array([1], pa.timestamp("us", "Asia/Tokyo")),
         "count": pa.array([2**32 - 1], pa.uint32()),
         "total": [decimal.Decimal(2**62 + 1)],
+        "px": [decimal.Decimal("0.00000010")],
         "held": pa.array([3], pa.duration("s")),
         "kind": pa.DictionaryArray.from_arrays(pa.array([0], pa.int8()), pa.array([None], pa.string())),
     }
     db.save("odd", columns, "flat")
     assert plain(db.select("odd")) == [
-        {"when": 1000, "count": 2**32 - 1, "total": 2**62 + 1, "held": 3 * 10**9, "kind": None}
+        {"when": 1000, "count": 2**32 - 1, "total": 2**62 + 1, "px": 1e-7, "held": 3 * 10**9, "kind": None}
     ]
 
 
@@ -103,6 +104,7 @@ def test_types_are_stored_with_no_value_changed(db, plain):
         ({"data": {"sym": ["A", None], "px": [1.0, 2.0]}}, "'sym' has nulls"),
         ({"data": {"px": [1.0]}}, "every row needs that column"),
         ({"name": "new", "data": {"last price": [1.0]}}, "'last price' must be letters"),
+        ({"name": "new", "data": {"px": [decimal.Decimal("0.12345678901234567891")]}}, "more digits"),
         ({"name": "new", "data": {"levels": [[1.0]]}}, "cannot be stored"),
         ({"name": "new", "data": pa.table([[1], [2]], names=["x", "x"])}, "have one name"),
     ],
@@ -175,6 +177,14 @@ def test_a_transaction_shows_whole_or_not_at_all(db):
         both.save("b", {"x": [3]}, date=MONDAY)
         assert db.tables() == []
     assert (db.select("a")["x"].to_pylist(), both.added) == ([2], {"a": 1, "b": 1})
+
+
+def test_a_table_is_created_empty_only_once(db):
+    for _ in range(2):
+        with db.transaction() as tx:
+            tx.create("log", tick.schema(x="float64"), "flat")
+        db.save("log", {"x": [1]}, "flat", mode="append")
+    assert (db.schema("log"), len(db.select("log"))) == (tick.schema(x="float64"), 2)
 
 
 def test_rows_saved_under_a_key_are_added_once(db):
