@@ -23,10 +23,11 @@ from tick.process.service import Listen
 from tick.values.position import Position
 from tick.values.times import date_of
 
-_READ_S = 0.1
+_READ_S = 0.25
 _GATHER_S = 0.005  # after a small delivery: rows cost far less in a larger one
 _SMALL_BYTES = 8 << 10
 _RETRY_S = 0.5
+_WRITER_CHECK_S = 5  # only a restore from a backup moves the catalog under its writer
 
 
 class _Moved(Exception):
@@ -55,7 +56,7 @@ class RdbService(QueryService):
         table.compile_kernels()
         self._memory: Memory | None = None
         self._write_error: str | None = None
-        self._writing = threading.Lock()
+        self._writing, self._run_ready, self._ingested = threading.Lock(), threading.Event(), False
         self._floor = 0  # queries wait for this position, or counts would dip after a restart
         super().__init__(listen, code)
         if tickerplant:
@@ -82,6 +83,11 @@ class RdbService(QueryService):
             self._memory = Memory(stream.cursor, captured, self._budget_bytes, spills=self._writes)
             self.changed.notify_all()
 
+    def _head(self, after: Position | None = None) -> Position:
+        assert self._tickerplant
+        with Control(self._tickerplant, key=self._key) as control:
+            return control.head(after=after)
+
     def _hold(self, position: Position) -> None:
         assert self._tickerplant
         with Control(self._tickerplant, key=self._key) as control:
@@ -93,20 +99,24 @@ class RdbService(QueryService):
         writer = threading.Thread(target=self._write_runs, name="writer", daemon=True)
         if self._writes:
             writer.start()
-        while not self.stopping:
+        while True:
             try:
                 self._ingest()
             except PositionLost:  # it ran ahead of a power loss
                 self._rebuild()
+            if self.stopping:
+                break
         self._stream.close()
+        self._ingested = True
+        self._run_ready.set()
         if self._writes:
             writer.join()
 
     def _ingest(self) -> None:
         check_due = 0.0
-        while not self.stopping and (memory := self._memory):
+        while (memory := self._memory) and self.must_go_on(memory.applied, self._head):
             if time.monotonic() >= check_due:
-                check_due = time.monotonic() + _READ_S
+                check_due = time.monotonic() + (_WRITER_CHECK_S if self._writes else _READ_S)
                 if not self._follows_catalog(memory):
                     self._rebuild()
                     return
@@ -118,6 +128,8 @@ class RdbService(QueryService):
                 with self.changed:
                     memory.apply(*stretch[1:])
                     self.changed.notify_all()
+                if len(memory.runs) > 1:
+                    self._run_ready.set()
                 if (
                     len(stretch[2]) < _SMALL_BYTES
                     and stretch[1] >= self._stream.cursor.head
@@ -151,10 +163,11 @@ class RdbService(QueryService):
         return memory.runs[0] if memory and memory.runs[0].end else None
 
     def _write_runs(self) -> None:
-        while not self.stopping or (self._next_run() and not self._write_error):
-            with self.changed:
-                if not self.changed.wait_for(self._next_run, _READ_S):
-                    continue
+        while not self._ingested or (self._next_run() and not self._write_error):
+            if not self._next_run():
+                self._run_ready.wait(1)
+                self._run_ready.clear()
+                continue
             try:
                 with self._writing:
                     self._write_next()
@@ -175,10 +188,9 @@ class RdbService(QueryService):
 
     def _write_next(self) -> None:
         run, memory = self._next_run(), self._memory
-        if not (run and run.end and memory and self._tickerplant):
+        if not (run and run.end and memory):
             return
-        with Control(self._tickerplant, key=self._key) as control:
-            control.head(after=run.end)
+        self._head(after=run.end)
         with self.changed:
             for rows in run.tables.values():
                 rows.live()  # made under the lock, as queries make it too
@@ -198,9 +210,8 @@ class RdbService(QueryService):
                 schemas = self._stream.cursor.tables.schemas()
                 with contextlib.suppress(_Moved):
                     return self._db.snapshot(self._live_rows, schemas, only)
-                self.wait_until(
-                    lambda: time.monotonic() < deadline, deadline, "the RDB to follow its catalog"
-                )
+                if time.monotonic() > deadline:
+                    raise Timeout("timed out waiting for the RDB to follow its catalog")
                 self.changed.wait(_READ_S)
 
     def _live_rows(self, captured: Position | None) -> list[hdb.LiveRows]:

@@ -12,7 +12,18 @@ from tick.jit import kernel, step
 from tick.values.cells import Cells
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_SLOTS_PER_KEY = 4
 at = np.uint64  # an unsigned index skips numba's test for a negative one
+
+
+@step
+def _stirred(word: Any) -> Any:
+    return (word * _MULTIPLIER) ^ ((word * _MULTIPLIER) >> at(32))
+
+
+@step
+def _mixed(total: Any) -> Any:
+    return (total * _MULTIPLIER) >> at(32)
 
 
 @step
@@ -20,9 +31,8 @@ def _slot(words: np.ndarray, row: Any, mask: Any) -> Any:
     """From the last word to the first, so that padding changes nothing."""
     total = at(0)
     for column in range(words.shape[1] - 1, -1, -1):
-        total = (total ^ words[row, at(column)]) * _MULTIPLIER
-        total ^= total >> at(32)
-    return ((total * _MULTIPLIER) >> at(32)) & mask
+        total = _stirred(total ^ words[row, at(column)])
+    return _mixed(total) & mask
 
 
 @kernel(_nrt=False)
@@ -32,6 +42,12 @@ def _encode(
     """Gives how many rows were coded before `keys` was full, and the new count of keys."""
     mask, width = at(len(slots) - 1), words.shape[1]
     for row in range(len(words)):
+        if keys.shape[1] == 1:  # most symbols: a short way to the usual case
+            word = words[at(row), 0]
+            code = slots[_mixed(_stirred(word)) & mask]
+            if code >= 0 and keys[at(code), 0] == word:
+                codes[at(row)] = code
+                continue
         slot = _slot(words, at(row), mask)
         while True:
             code = slots[slot]
@@ -72,7 +88,7 @@ class Codes:
     def __init__(self) -> None:
         self.count = 0
         self._keys = np.zeros((256, 1), np.uint64)
-        self._slots = np.full(4 * 256, -1, np.int32)
+        self._slots = np.full(_SLOTS_PER_KEY * 256, -1, np.int32)
         self._seen = np.zeros(0, np.uint8)
         self._text = Text(np.int32)
         self._dictionary: pa.Array | None = None
@@ -99,7 +115,7 @@ class Codes:
         old = self._keys
         old.flags.writeable = False
         self._keys = np.zeros((2 * len(old), old.shape[1]), np.uint64)
-        self._slots = np.full(4 * len(self._keys), -1, np.int32)
+        self._slots = np.full(_SLOTS_PER_KEY * len(self._keys), -1, np.int32)
         _encode(old, self._keys, 0, self._slots, np.empty(len(old), np.int32))
 
     def distinct(self, codes: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import array
 import bisect
+import itertools
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,7 @@ from tick.record.tables import Tables
 from tick.values.batch import Batch
 from tick.values.position import Position
 
+KEPT_TRACEBACKS = 10
 _LONGEST_BATCH = layout.MAX_RECORD_BYTES // 8  # in positions
 
 
@@ -238,6 +240,8 @@ class Run:
         if self._skipped is None:
             raise Halted(cause)
         self._skipped[end] = cause
+        for older in itertools.islice(reversed(self._skipped), KEPT_TRACEBACKS, KEPT_TRACEBACKS + 1):
+            self._skipped[older] = ""
 
     def _keep(self, date: int, output: Output) -> None:
         lanes = self._draft.lanes
@@ -265,5 +269,5 @@ class Run:
             "cuts": self._cuts.tobytes(),
             "skips": self._skips,
         }
-        self._outbox.add(self._outbox.seal(layout.DERIVED, self._draft.take(), note, self._draft_date))
+        self._outbox.add_draft(layout.DERIVED, self._draft, note, self._draft_date)
         self.covered, self._cuts, self._skips, self._must_commit = self.processed, array.array("q"), [], False

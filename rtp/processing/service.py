@@ -20,7 +20,7 @@ from rtp.operators import running
 from rtp.processing.checkpoints import Checkpoints
 from rtp.processing.engine import Engine
 from rtp.processing.options import Options
-from rtp.processing.run import Rebuild, Run, first_request
+from rtp.processing.run import KEPT_TRACEBACKS, Rebuild, Run, first_request
 from rtp.queries.code import Code
 from rtp.queries.service import QueryService
 from tick.client.control import Control
@@ -33,10 +33,9 @@ from tick.process.service import Listen
 from tick.values.position import Position
 from tick.values.times import date_of, day_number
 
-_READ_S, _BUSY_READ_S = 0.1, 0.002
+_READ_S, _ACK_READ_S, _BUSY_READ_S = 0.25, 0.02, 0.002
 _COMMIT_EVERY_S = 0.25  # when there is no output, only cuts
 _STUCK_AFTER_S = 5
-_SHOWN_SKIPS = 10
 
 
 class RtpService(QueryService):
@@ -96,7 +95,7 @@ class RtpService(QueryService):
             self._floor, self._reached = run.covered, 0
 
     def work(self) -> None:
-        while not self.stopping:
+        while True:
             try:
                 self._follow()
             except Rebuild as rebuild:
@@ -108,6 +107,8 @@ class RtpService(QueryService):
                 self.halt(str(error))
             self._end_run()
             self._resume()
+            if self.stopping:
+                return
 
     def _resume(self) -> None:
         """Begins the next run once there is a plant, and new code if this one halted."""
@@ -127,14 +128,13 @@ class RtpService(QueryService):
         run, output, outbox = self._run, self._output, self._output.link
         commit_due = flushed = 0.0
         pending: list[tuple[int, int]] = []  # the sequence that makes an input position durable
-        while not self.stopping:
+        while self.must_go_on(0 if run.reading_notes else run.processed, self._head):
             if run.engine.size_bytes > self._options.budget_bytes:
                 raise Halted(
                     f"paused at its memory budget of {self._options.budget_bytes:,} bytes; try keep=False"
                 )
-            stretch = (
-                None if outbox.is_full else self._stream.read(_BUSY_READ_S if self._draining else _READ_S)
-            )
+            read_s = _BUSY_READ_S if self._draining else _ACK_READ_S if outbox.kept_bytes else _READ_S
+            stretch = None if outbox.is_full else self._stream.read(read_s)
             if stretch:
                 self._apply(run, stretch)
             if run.has_output or self._draining or time.monotonic() >= commit_due:
@@ -219,8 +219,7 @@ class RtpService(QueryService):
     ) -> Any:
         if method != "drain":
             return super().answer(user, method, arguments, options, deadline)
-        with Control(self._options.tickerplant, key=self._key) as control:
-            head = control.head(deadline - time.monotonic())
+        head = self._head(deadline - time.monotonic())
         with self.changed:
             self._draining += 1
             try:
@@ -230,6 +229,10 @@ class RtpService(QueryService):
             finally:
                 self._draining -= 1
             return max(head, self._durable[1])
+
+    def _head(self, timeout_s: float = 10) -> Position:
+        with Control(self._options.tickerplant, key=self._key) as control:
+            return control.head(timeout_s)
 
     def today(self) -> dt.date:
         return date_of(max([self._stream.cursor.welcome["date"], *self._run.engine.days]))
@@ -254,5 +257,5 @@ class RtpService(QueryService):
             "memory_bytes": run.engine.size_bytes,
             "paused": run.engine.size_bytes > self._options.budget_bytes,
             "skipped": len(self._skipped),
-            "last_skipped": list(self._skipped.values())[-_SHOWN_SKIPS:],
+            "last_skipped": list(self._skipped.values())[-KEPT_TRACEBACKS:],
         }

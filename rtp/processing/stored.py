@@ -19,7 +19,7 @@ from tick.values.batch import Batch
 from tick.values.schema import TYPES
 from tick.values.times import as_date
 
-BATCH_ROWS = 10_000
+BATCH_ROWS = 1 << 16
 _BLOCK_ROWS = 1 << 20
 _KEYS = [("time", TYPES["timestamp"]), ("sym", TYPES["symbol"])]
 

@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +24,8 @@ from tick.net.keys import User
 from tick.process.service import Listen
 from tick.values.position import Position
 from tick.values.schema import suggest
+
+STOP_PATIENCE_S = 3
 
 
 class ApiContext:
@@ -51,6 +53,8 @@ class QueryService:
         self.halted: str | None = None
         self.waiters = 0
         self.stopping = False
+        self._stop_at: int | None = None
+        self._progress = (-1, 0.0)
         self._server = QueryServer(listen, self.answer)
         self.address = self._server.address
 
@@ -78,6 +82,18 @@ class QueryService:
         while not self.stopping:  # halted, or with no stream: it still answers
             time.sleep(0.1)
         self._server.stop()
+
+    def must_go_on(self, reached: int, head: Callable[[], Position]) -> bool:
+        """A stop drains: work goes on to the plant's head as it was then, while it makes progress."""
+        if not self.stopping:
+            return True
+        if self._stop_at is None:
+            self._stop_at = 0
+            with suppress(Error):
+                self._stop_at = head().index
+        if reached != self._progress[0]:
+            self._progress = (reached, time.monotonic())
+        return reached < self._stop_at and time.monotonic() - self._progress[1] < STOP_PATIENCE_S
 
     def halt(self, cause: str | None) -> None:
         if cause:

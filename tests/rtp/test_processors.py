@@ -228,7 +228,7 @@ def test_a_processor_that_was_down_adds_its_rows_to_the_closed_date(scene):
     processor.start()
     assert scene.emitted(days=1) == [105]
     stored = lambda: scene.stack.database().select(scene.output, date=scene.date)["n"].to_pylist()  # noqa: E731
-    wait_until(lambda: stored()[-1:] in ([203], [103]))
+    wait_until(lambda: stored() == [101, 203])
 
 
 def test_timers_follow_the_logs_clock_and_do_not_fire_twice(scene):

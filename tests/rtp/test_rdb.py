@@ -133,6 +133,15 @@ def test_days_logged_while_it_was_down_are_each_written_under_their_own_date(sta
     )
 
 
+def test_a_stop_first_writes_the_end_of_day_that_was_asked_for(stack, client):
+    with stack.publisher() as feed:
+        feed.publish("trade", ("A", 1.0, 1))
+    stack.plant.end_of_day()
+    stack.rdb.stop()
+    assert len(stack.database().select("trade", date=today(stack))) == 1
+    stack.rdb.start()
+
+
 def test_a_failed_write_names_its_table_and_keeps_the_rows(stack, clock, client):
     trades, blocker = publish(stack, clock, 100), stack.directory / "db" / str(today(stack)) / "trade"
     blocker.parent.mkdir(exist_ok=True)

@@ -169,7 +169,7 @@ class Feed(Node):
             self.draft.add(
                 lane, lane.encoder.columns((sym, id_, random.choice(("X", None)))[: 2 + (name == "quote")])
             )
-        outbox.add(outbox.seal(layout.ROWS, self.draft.take()))
+        outbox.add_draft(layout.ROWS, self.draft)
         self.lives[-1][1].append(ids)
         if random.random() < 0.2:
             outbox.flush()

@@ -50,7 +50,7 @@ def record_of(*calls, source=2, sequence=1):
     draft = Draft()
     for table, data in calls:
         draft.add(draft.lanes.get(table) or draft.open_lane(ENCODERS[table]), ENCODERS[table].columns(data))
-    return layout.unsealed(layout.ROWS, source, sequence, draft.take())
+    return layout.unsealed(layout.ROWS, source, sequence, draft.sections())
 
 
 class Writer:

@@ -209,11 +209,14 @@ def test_a_named_feed_can_send_again_after_a_restart(plant):
             assert second.sequence == 4
             for number in range(2, 8):
                 second.publish("trade", ("A", 1.0, number), sequence=number)
+            for _ in range(2):
+                second.publish("quote", ("A", 1.0, 8), sequence=7)  # the same message, for another table
+            assert second.skipped == 4
             end = second.flush()
         first.publish("trade", ("A", 1.0, 5), sequence=5)
         with pytest.raises(tick.Refused, match="venue-a"):
             first.close()
-        assert sizes(read_until(subscriber, end)) == list(range(8))
+        assert sizes(read_until(subscriber, end)) == list(range(9))
 
 
 def test_a_named_feed_that_dies_within_a_large_batch_repeats_no_row(plant, monkeypatch):

@@ -5,16 +5,15 @@ from __future__ import annotations
 import secrets
 import time
 from collections import deque
-from collections.abc import Sequence
 from typing import Any
 
 from tick.net import wire
 from tick.net.keys import Key
 from tick.net.link import Link, Transport
 from tick.record import decode, layout
+from tick.record.draft import Draft
 from tick.record.tables import Tables
 from tick.values.batch import Batch
-from tick.values.cells import Bytes
 from tick.values.position import Position
 
 IN_FLIGHT_BYTES = 32 << 20
@@ -63,8 +62,11 @@ class Outbox(Link):
         if described != self.tables.describe():
             self.tables = Tables.revive(described)
 
-    def seal(self, kind: int, sections: Sequence[list[Bytes]], note: Any = None, date: int = 0) -> bytes:
-        return layout.unsealed(kind, self.source, self.sequence + 1, sections, note, date)
+    def add_draft(self, kind: int, draft: Draft, note: Any = None, date: int = 0) -> None:
+        """Empties a draft into the next record."""
+        record = layout.unsealed(kind, self.source, self.sequence + 1, draft.sections(), note, date)
+        draft.clear()
+        self.add(record)
 
     def add(self, record: bytes) -> None:
         """Takes a record that has the next sequence number."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import logging
 import operator
 import os
 import select
@@ -59,6 +60,7 @@ class Publisher:
         self._outbox = self._connection.link
         self._tables = self._outbox.tables
         self._mark: list[int] | None = self._outbox.welcome["mark"]
+        self.skipped = 0  # calls dropped as repeats
         self._draft = Draft()
         self._order = self._draft.order
         self._lanes = self._draft.lanes  # emptied when `publish` must wait or raise, to save it a test
@@ -71,7 +73,7 @@ class Publisher:
 
     @property
     def sequence(self) -> int | None:
-        """The source's last sequence number that is wholly taken, so that it can resume after it."""
+        """The source's last sequence number that the plant has. Resuming from it is safe."""
         return None if self._mark is None else self._mark[0] - (self._mark[1] != _WHOLE)
 
     @property
@@ -176,10 +178,13 @@ class Publisher:
             raise DataError("sequence= needs a Publisher with a name=")
         if not hasattr(sequence, "__index__") or abs(sequence := operator.index(sequence)) >= 1 << 63:
             raise DataError(f"sequence={sequence!r} must be an integer of 64 bits")
-        last, logged = self._mark or (sequence - 1, _WHOLE)
-        if sequence < last or (sequence == last and logged == _WHOLE):
+        last, logged, *tables = self._mark or (sequence - 1, _WHOLE)
+        table, rows = lane.encoder.table.id, columns[0].rows
+        tables = tables if sequence == last else []  # one message of the source may feed several tables
+        if sequence < last or table in (tables if logged == _WHOLE else tables[:-1]):
+            self._note_skipped(sequence, last)
             return
-        done, rows = min(logged, columns[0].rows) if sequence == last else 0, columns[0].rows
+        done, tables = (min(logged, rows), tables) if table in tables else (0, [*tables, table])
         if done:
             columns = [column.cut(done, rows) for column in columns]
         if encoder.size_bytes(columns) > RECORD_BYTES:
@@ -187,15 +192,21 @@ class Publisher:
             for piece in pieces:  # a crash between records must not repeat the first part
                 done += piece[0].rows
                 self._draft.add(lane, piece)
-                self._mark = [sequence, done]
+                self._mark = [sequence, done, *tables]
                 self._send_draft()
-        self._mark = [sequence, _WHOLE]
+        self._mark = [sequence, _WHOLE, *tables]
         self._add_piece(lane, columns)
+
+    def _note_skipped(self, sequence: int, last: int) -> None:
+        if not self.skipped:  # in case the source has begun counting again
+            message = "publisher %r skips sequence %d and others up to %d, which the plant has"
+            logging.getLogger("tick").warning(message, self._name, sequence, last)
+        self.skipped += 1
 
     def _send_draft(self) -> None:
         if rows := len(self._draft):
             note = self._mark and {"mark": self._mark}
-            self._outbox.add(self._outbox.seal(layout.ROWS, self._draft.take(), note))
+            self._outbox.add_draft(layout.ROWS, self._draft, note)
             if rows > 1:
                 self._pump()  # the other thread gets few turns while this one is busy
             self._after_send(rows)
@@ -268,7 +279,7 @@ class Publisher:
 
     def _end(self, kind: type[Unacknowledged], cause: str, fate: str) -> Error:
         if len(self._draft):
-            self._outbox.add(self._outbox.seal(layout.ROWS, self._draft.take()))
+            self._outbox.add_draft(layout.ROWS, self._draft)
         rows = self._outbox.unacknowledged(self._tables)
         count = sum(len(batch) for _, batch in rows)
         return self._close(kind(f"{cause}; {count} rows were {fate}, and are in this error's .rows", rows))

@@ -23,8 +23,8 @@ class Source:
     name: str = ""
     user: str = ""
     instance: int = 0  # the one process that may speak under the name
-    # A feed: its own last sequence, and the rows logged of it if not all. A processor: the input
-    # position that its output covers, and the position from which it replays.
+    # A feed: its own last sequence, the rows logged of it if not all, and its tables. A processor: the
+    # input position that its output covers, and the position from which it replays.
     mark: list[int] | None = None
     is_processor: bool = False
     reads: list[str] = field(default_factory=list)

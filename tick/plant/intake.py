@@ -157,7 +157,10 @@ class Intake:
     def _append_marked(self, session: Publishing, message: bytes, date: int, now: float) -> int:
         source, note = session.source, layout.note(message)
         mark = note["mark"]
-        if not source.name or len(mark) != 2 or any(type(number) is not int for number in mark):
+        sound = (
+            type(mark) is list and 2 <= len(mark) <= 2 + layout.MAX_TABLES and set(map(type, mark)) == {int}
+        )
+        if not (sound and source.name):
             raise DataError("a record's note is malformed")
         if source.is_processor:
             self._sequencer.check_commit(source, note, date)

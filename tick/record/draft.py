@@ -29,12 +29,9 @@ class Lane:
             self.pieces.append(self.encoder.pack_rows(self.values))
             self.values.clear()
 
-    def take(self) -> list[Cells]:
-        self.pack_values()
-        pieces, self.pieces = self.pieces, []
-        return (
-            pieces[0] if len(pieces) == 1 else [cells.concat(column) for column in zip(*pieces, strict=True)]
-        )
+    def columns(self) -> list[Cells]:
+        pieces = [*self.pieces, self.encoder.pack_rows(self.values)] if self.values else self.pieces
+        return pieces[0] if len(pieces) == 1 else [cells.concat(one) for one in zip(*pieces, strict=True)]
 
 
 class Draft:
@@ -58,21 +55,29 @@ class Draft:
         self.order += lane.tag * columns[0].rows
         self.column_bytes += size_bytes(columns)
 
-    def take(self) -> list[list[Bytes]]:
-        """The sections of the record. The draft is then empty."""
-        order, count = bytes(self.order), len(self)
+    def clear(self) -> None:
+        for lane in self._lanes_in_use():
+            lane.values.clear()
+            lane.pieces.clear()
         self.order.clear()
         self.column_bytes = 0
+
+    def _lanes_in_use(self) -> list[Lane]:
+        return [lane for lane in self.lanes.values() if lane.values or lane.pieces]
+
+    def sections(self) -> list[list[Bytes]]:
+        """It changes nothing, so that a KeyboardInterrupt in here loses no row."""
+        order, count = bytes(self.order), len(self)
         if not count:
             return []
         if order == order[:2] * count:
             return [_section(self._by_tag[order[:2]], b"")]
         tags = np.frombuffer(order, np.uint16)
-        lanes = [lane for lane in self.lanes.values() if lane.values or lane.pieces]
+        lanes = self._lanes_in_use()
         offsets = [np.flatnonzero(tags == lane.encoder.table.id).astype(np.uint32) for lane in lanes]
         return [_section(lane, rows.tobytes()) for lane, rows in zip(lanes, offsets, strict=True)]
 
 
 def _section(lane: Lane, offsets: bytes) -> list[Bytes]:
     table = lane.encoder.table
-    return layout.section(table.id, table.forms, lane.take(), offsets)
+    return layout.section(table.id, table.forms, lane.columns(), offsets)

@@ -153,9 +153,8 @@ class Batch:
     def __reduce__(self) -> tuple[Any, ...]:
         def owned(column: Cells) -> Cells:
             values, width, valid, text = column
-            return Cells(
-                bytes(values), width, bytes(valid) if valid else None, None if text is None else bytes(text)
-            )
+            valid = bytes(valid) if valid else None
+            return Cells(bytes(values), width, valid, None if text is None else bytes(text))
 
         return Batch.of, (dict(self.kinds), [owned(self.cells(name)) for name in self.kinds])
 
