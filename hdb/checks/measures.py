@@ -22,7 +22,9 @@ from hdb.kernels.columns.source import Source, floats
 from hdb.kernels.columns.views import numbers, valid_mask, whole
 from hdb.kernels.runtime.pool import run
 from hdb.queries.snapshot import Snapshot
+from hdb.storage.catalog import TableInfo
 from hdb.storage.piece import is_timed
+from hdb.writing.maintenance import _matching
 from tick.errors import DataError
 from tick.values.tables import Column
 from tick.values.times import SECOND
@@ -216,9 +218,7 @@ class Day(_Remembering):
 
 
 def matching(rows: pa.Table, where: str) -> Column:
-    from hdb.sql.session import evaluate
-
-    return evaluate(rows, where).fill_null(False)
+    return _matching(TableInfo("checked", rows.schema, "flat", None, None), None, [rows], where)
 
 
 def _filtered(groups: _Groups, where: str, names: Sequence[str]) -> _Groups:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import hdb
+    import rtp
 
 VARIABLE = "TICKPLANT_JOB"
 FORMAT = 1
@@ -38,11 +39,19 @@ class Job:
     @functools.cached_property
     def db(self) -> hdb.Database:
         """The user's own tables, and read-only beside them their mounts and the public tables."""
-        import rtp
-
         facts = self._facts
-        public = [rtp.connect(facts["rdb"])] if facts["rdb"] else readable(facts["public"])
+        public = [self.rdb] if facts["rdb"] else readable(facts["public"])
         return virtual_database(facts["database"], [*public, *facts["mounts"]])
+
+    @functools.cached_property
+    def rdb(self) -> rtp.Client:
+        """A query sent here runs beside the ticks, and only its answer travels."""
+        import rtp
+        from tick.errors import Error
+
+        if not self._facts["rdb"]:
+            raise Error("this job has no RDB: the scheduler knows of none, or the folder has no user.key")
+        return rtp.connect(self._facts["rdb"])
 
     def serve(self, name: str, table: Any) -> None:
         """Offers the table as `USER_name` at the scheduler's address, for as long as the run lasts."""

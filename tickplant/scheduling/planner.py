@@ -32,6 +32,7 @@ class Plan:
         self.entry, self.schedule = entry, entry.schedule(config)
         self._slots = self.schedule.slots(mark)
         self.next = next(self._slots, None)
+        entry.trading_calendar(config).session(self.date_of(mark))  # slow the first time, so not at the slot
 
     def date_of(self, slot: int) -> dt.date:
         return self.schedule.local(slot).date()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -101,10 +102,13 @@ class Worker:
 
     def outcome(self) -> dict[str, Any] | None:
         """None until every process of the job has ended."""
-        if self._warden.poll() is None:
-            return None
+        return None if self._warden.poll() is None else self._outcome
+
+    @functools.cached_property
+    def _outcome(self) -> dict[str, Any]:
         assert self._warden.stdin and self._warden.stdout
-        with self._warden.stdin, self._warden.stdout:
+        self._warden.stdin.close()
+        with self._warden.stdout:
             told = self._warden.stdout.read()
         if not told:
             with contextlib.suppress(OSError):

@@ -1,0 +1,152 @@
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import tickplant
+from tickplant.scheduling.warden import MAX_LOG_BYTES
+
+ALICE, BOB = 61_001, 61_002
+WITH_A_DETACHED_CHILD = """
+    import os, signal, time
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if {deaf} else signal.SIG_DFL)
+    if not os.fork():
+        os.setsid()
+        if os.fork():
+            os._exit(0)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        print(os.getpid(), file=open("pids", "a"), flush=True)
+        held = b"x" * {size}
+    time.sleep(600)
+"""
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a detached child is out of reach")
+
+
+@on_linux
+@pytest.mark.parametrize("deaf", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_job_that_hangs_is_ended_with_its_children(bench, deaf):
+    bench.write("a.py", WITH_A_DETACHED_CHILD.format(deaf=deaf, size=1))
+    bench.schedule("a.py|0 13 * * *||timeout=10m")
+    bench.step("1h")
+    [child] = bench.until(lambda: bench.lines("pids"))
+    assert bench.settle("10m") == ["timed out"]
+    assert not psutil.pid_exists(int(child)) or psutil.Process(int(child)).status() == "zombie"
+
+
+@on_linux
+def test_a_childs_memory_counts_against_the_job(bench):
+    bench.write("a.py", WITH_A_DETACHED_CHILD.format(deaf=False, size=100 << 20))
+    bench.schedule("a.py|0 13 * * *||memory=64MiB")
+    assert bench.settle("1h") == ["out of memory"]
+    assert "over its limit of 64" in bench.runs[0]["note"]
+
+
+@on_linux
+def test_mapped_history_does_not_count_and_a_flood_of_output_keeps_its_end(bench):
+    script = """
+        import mmap, sys, time
+        with open("part", "w+b") as file:
+            file.truncate(100 << 20)
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        sum(mapped[::4096]), time.sleep(0.3)
+        for _ in range(100):
+            sys.stdout.write("x" * 100_000)
+        print("the end")
+    """
+    bench.write("a.py", script)
+    bench.schedule("a.py|0 13 * * *||memory=64MiB")
+    assert bench.settle("1h") == ["succeeded"]
+    assert bench.jobs.logs("a.py").endswith("the end\n") and len(bench.jobs.logs(1)) <= MAX_LOG_BYTES
+
+
+def test_a_job_inherits_no_secret(bench, monkeypatch):
+    monkeypatch.setenv("TICKPLANT_SMTP_PASSWORD", "hunter2")
+    bench.write("a.py", "import os; print(os.environ)")
+    bench.jobs.request("a.py")
+    assert bench.settle() == ["succeeded"]
+    assert "PATH" in bench.jobs.logs(1) and "hunter2" not in bench.jobs.logs(1)
+
+
+@pytest.fixture
+def open_folder():
+    """A folder that other users can enter, with a `python` that they can run."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
+    paths = os.pathsep.join([str(Path(tickplant.__file__).parents[1]), sysconfig.get_path("purelib")])
+    with tempfile.TemporaryDirectory() as name:
+        (root := Path(name)).chmod(0o755)
+        for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
+            (root / "python").write_text(f'#!/bin/sh\nPYTHONPATH={paths} exec {python} "$@"\n')
+            (root / "python").chmod(0o755)
+            if not subprocess.run([root / "python", "-c", "import tickplant, psutil"], user=ALICE).returncode:
+                break
+        else:
+            pytest.skip("other users can run no Python that has Tickplant")
+        yield root
+
+
+def give(path, uid):
+    for each in [path, *path.rglob("*")]:
+        os.chown(each, uid, 0)
+
+
+def test_a_job_runs_as_its_folders_owner_and_sees_nobody_elses_files(new_bench, open_folder):
+    bench = new_bench(open_folder, users=("alice", "bob"), python=open_folder / "python")
+    bench.write("a.py", "open('private', 'w').write('alpha')")
+    look = """
+        import json, os
+        others = ["../alice/private", "../state/history.sqlite", "../state/logs/1.log"]
+        readable = [path for path in others if os.access(path, os.R_OK)]
+        print(json.dumps([os.getuid(), os.getgid(), os.getgroups(), readable, os.getenv("TICKPLANT_KEY")]))
+    """
+    bench.write("b.py", look, "bob")
+    give(bench.folder, ALICE), give(bench.root / "bob", BOB)
+    for job in ("a.py", "b.py"):
+        bench.jobs.request(job)
+        bench.settle()
+    assert (bench.folder / "private").stat().st_uid == ALICE
+    assert json.loads(bench.jobs.logs("b.py")) == [BOB, BOB, [], [], None]
+    bench.stop()
+
+
+def test_nobody_can_have_a_script_run_as_someone_else(new_bench, open_folder):
+    bench = new_bench(open_folder, users=("alice", "bob"), python=open_folder / "python")
+    give(bench.folder, ALICE), give(bench.write("planted.py"), BOB)
+    bench.jobs.request("planted.py")
+    bench.write("b.py", user="bob")
+    bench.jobs.request("b.py")
+    (bench.root / "bob").rename(bench.root / "roots")
+    (bench.root / "bob").symlink_to("roots")
+    os.lchown(bench.root / "bob", BOB, BOB)
+    assert bench.settle() == ["refused"] * 2
+    assert ["another user" in run["note"] for run in bench.runs] == [True, True]
+    bench.stop()
+
+
+def test_an_operator_who_is_not_root_runs_their_own_folder_and_no_other(open_folder):
+    for user, uid in (("alice", ALICE), ("bob", BOB)):
+        (open_folder / user).mkdir()
+        (open_folder / user / "a.py").write_text("import os; print(os.getuid())")
+        give(open_folder / user, uid)
+    operate = """if True:
+        import tickplant.scheduling.engine as engine, tickplant.scheduling.jobs as jobs, tickplant
+        folders = {"alice": ".", "bob": "../bob"}
+        setup = tickplant.Scheduler(directory="state", jobs=folders, python="../python").setup
+        asked = jobs.Jobs(setup)
+        with engine.driving(setup, asked.request("alice/a.py")) as step:
+            while asked.runs()["status"][0].as_py() in ("queued", "running"):
+                step()
+        print(asked.logs(1), asked.jobs("bob")["problem"][0])
+    """
+    done = subprocess.run(
+        [open_folder / "python", "-c", operate],
+        **{"user": ALICE, "cwd": open_folder / "alice", "env": {"HOME": str(open_folder / "alice")}},
+        **{"capture_output": True, "text": True, "timeout": 100},
+    )
+    assert done.stdout.startswith(f"{ALICE}\n") and "only root can run jobs as" in done.stdout, done
