@@ -23,7 +23,7 @@ MINUTE = 60 * SECOND
 
 @dataclass(frozen=True)
 class Case:
-    """`data` makes the tables for a row count. `answers` are the result columns that every peer must match."""
+    """`data` makes the tables for a row count. `answers` are the columns that every peer must match."""
 
     target: str
     work: str
@@ -190,9 +190,9 @@ def _pandas_bars(pd: Any, t: Any) -> Any:
 
 
 _BARS_SQL = (
-    f"select sym, time - time % {MINUTE} as bar, argMin(price, time) as open, max(price) high, min(price) low,"
-    " argMax(price, time) as close, sum(size) volume, sum(price * size) / sum(size) vwap, count(*) count"
-    " from trade group by sym, bar"
+    f"select sym, time - time % {MINUTE} as bar, argMin(price, time) as open, max(price) high,"
+    " min(price) low, argMax(price, time) as close, sum(size) volume, sum(price * size) / sum(size) vwap,"
+    " count(*) count from trade group by sym, bar"
 )
 BARS = queries(
     _polars_bars, pandas=_pandas_bars, DuckDB=_BARS_SQL, ClickHouse=_BARS_SQL, Rayforce=_rayforce_bars

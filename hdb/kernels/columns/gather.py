@@ -90,7 +90,7 @@ def _take_validity(bitmap: Bytes, offset: int, count: int, rows: Int32s, out: Ou
         first, bits = byte * 8, 0
         if len(bitmap) == 0 and first + 8 <= len(rows):
             for bit in range(8):
-                bits |= (np.uint32(rows[at(first + bit)]) < np.uint32(count)) << bit
+                bits |= (at(np.int64(rows[at(first + bit)])) < at(count)) << bit
         else:
             for bit in range(min(8, len(rows) - first)):
                 row = rows[first + bit]

@@ -32,7 +32,7 @@ _NULL_TYPE, _BOOLEAN_TYPE = pa.null().id, pa.bool_().id
 
 
 class Keys(NamedTuple):
-    """Row `i` has the key `labels[codes[i]]`, or null if its code is -1. Labels differ; some may be unused."""
+    """Row `i` has the key `labels[codes[i]]`, or null for the code -1. Labels differ; some may be unused."""
 
     codes: np.ndarray
     labels: pa.Array

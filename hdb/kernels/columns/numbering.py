@@ -96,7 +96,7 @@ def _number(
     block: OutInt64s,
     codes: OutInt32s,
 ) -> tuple[int, int]:
-    """Go on until all `codes` are done or `values` may fill; return how many are done, and the count of values.
+    """Go on until all `codes` are done or `values` may fill; return the counts of both.
 
     `values` holds a pair for each code: the address and length of text, or an integer and 0.
     """
@@ -164,7 +164,7 @@ def _copy_text(values: Int64s, out: OutBytes) -> None:
 
 
 class Numbering:
-    """Codes for text of any layouts, or for integers of one type. There is room at first for `expected` values."""
+    """Codes for text of any layouts, or for integers of one type. It grows past `expected` values."""
 
     def __init__(self, expected: int) -> None:
         capacity = 1 << (expected + _BLOCK).bit_length()
@@ -196,7 +196,7 @@ class Numbering:
             self._values[: len(old)] = old
 
     def labels(self, kind: pa.DataType) -> pa.Array:
-        """The value of each code. Text is `kind` only if that is string and it fits; otherwise large_string."""
+        """The value of each code. Text is large_string, unless `kind` is string and it fits."""
         values = self._values[: 2 * self.count]
         if kind.id not in TEXT_WIDTHS:
             return from_numbers(values[::2].astype(number_type(kind)), kind)

@@ -71,7 +71,7 @@ def _invert(rows: Int32s, first: int, places: OutInt32s) -> None:
 
 @loop
 def _find_runs(codes: Int32s, times: Int64s, start: int, stop: int, edges: OutInt32s) -> int:
-    """Note each row whose code differs from the one before; -1 if there are too many, or time falls in a run."""
+    """Note each row at which the code changes; -1 if there are too many, or time falls in a run."""
     count = 0
     for block in range(max(start, 1), stop, _SCAN_ROWS):
         end, changes, falls = min(block + _SCAN_ROWS, stop), np.int32(0), False

@@ -118,7 +118,7 @@ def _sort_runs(
     counts: OutInt32s,
     pending: OutInt64s,
 ) -> None:
-    """Split each run by the leading bits of its times until the pieces are small, then finish by insertion."""
+    """Split each run by its times' leading bits until the pieces are small, then finish by insertion."""
     for index in range(len(edges) - 1):
         if descents(times, edges[index], edges[index + 1]) == 0:
             continue

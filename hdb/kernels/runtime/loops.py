@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from tick import jit
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Outcome = TypeVar("Outcome")
 
 
 def array_of(element: types.Type, writable: bool = False, dimensions: int = 1) -> types.Array:
@@ -34,7 +34,7 @@ OutFloats = Annotated[np.ndarray, array_of(types.float64, writable=True)]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 # Indexing with an unsigned number skips numba's test for a negative index.
-at = np.uint64
+at: Any = np.uint64
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 
 
@@ -45,7 +45,7 @@ def step(function: Any) -> Any:
     return dispatcher
 
 
-def loop(function: Function) -> Function:
+def loop(function: Callable[..., Outcome]) -> Callable[..., Outcome]:
     """A kernel for Python to call. It allocates nothing and checks no index."""
     dispatcher = jit.kernel(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled = False
@@ -61,7 +61,7 @@ def loop(function: Function) -> Function:
                     compiled = True
         return dispatcher(*args)
 
-    return typing.cast(Function, call)
+    return call
 
 
 def _annotated(function: Callable[..., Any]) -> tuple[types.Type, ...]:

@@ -64,7 +64,7 @@ def bars(
 
 @loop
 def _list_buckets(keys: Int32s, opens: Int64s, grid: Int64s, follows: OutInt32s, edges: OutInt64s) -> int:
-    """For every bucket from each key's first bar to its last: the latest bar so far, and the bucket's two ends.
+    """For every bucket from each key's first bar to its last: the latest bar so far, and both ends.
 
     With empty outputs, only count them.
     """

@@ -168,7 +168,7 @@ def tally_rows(
     """Tally from row `begin` until done or `tallies` may fill; return the row reached and the tallies used.
 
     The row is TOO_SHUFFLED if keys keep going back to earlier buckets. Empty `codes` means one key; empty
-    `times`, that rows are in order. `current` is `4 * (key_count + 1)` times -1; `chosen` is a BLOCK of scratch.
+    `times`, that rows are in order. `current` is `4 * (key_count + 1)` times -1; `chosen` is scratch.
     """
     slots, used, returns, bucketed = len(current) // 4, 0, 0, grid[0] > 0
     opens, closes = LATEST, EARLIEST

@@ -1,4 +1,4 @@
-"""From marks in a text column's bytes to its rows. Offsets are clamped, so damaged ones cannot lead astray."""
+"""From marks in a text column's bytes to its rows. Even damaged offsets stay within bounds."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def list_matches(
     counts: OutInt64s,
     positions: OutInt64s,
 ) -> int:
-    """Count each row's matches that don't overlap, list their character positions, and return their number."""
+    """Count each row's matches that don't overlap, list their positions, and return their number."""
     rows, row, stretch = len(counts), 0, 64 * (len(marks) - 2)
     begin, end = load(offsets, 0, width), load(offsets, rows, width) - len(needle) + 1
     total, free, counted, characters = 0, begin, begin, 0

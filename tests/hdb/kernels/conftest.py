@@ -7,7 +7,7 @@ from hdb.kernels.runtime import pool
 
 @pytest.fixture(scope="session")
 def split():
-    """`with split(threads):` makes kernels cut even a few rows into pieces, so that small tests have seams."""
+    """`with split(threads):` makes kernels cut even a few rows into pieces, so small tests have seams."""
 
     @contextlib.contextmanager
     def splitting(threads, span_rows=2):
