@@ -199,14 +199,16 @@ class Router:
     def has_input(self) -> int:
         return _get(self.socket, _EVENTS) & _POLLIN
 
-    def receive(self) -> tuple[bytes, bytes] | None:
+    def receive(self) -> tuple[bytes, Any] | None:
+        """A peer and its message. A large record is a writable view of ZeroMQ's own buffer."""
         router = self.socket
         if not self.has_input():
             return None
-        received = _recv(router), _recv(router)
+        peer, frame = _recv(router), _recv(router, 0, False)
         while _get(router, _RCVMORE):
             _recv(router)
-        return received
+        view = frame.buffer
+        return peer, view if len(view) >= _SHARE_FROM_BYTES and view[0] == wire.RECORD else view.tobytes()
 
     def send(self, peer: bytes, message: Any) -> bool:
         try:

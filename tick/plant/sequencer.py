@@ -16,6 +16,7 @@ from tick.log.recovery import recover
 from tick.plant.calendar import Calendar
 from tick.record import accept, layout
 from tick.record.tables import Tables
+from tick.values.cells import Bytes
 from tick.values.position import Position
 
 
@@ -79,7 +80,7 @@ class Sequencer:
             layout.event(layout.STATE, self.log.head, ledger.date, ledger.time, ledger.checkpoint())
         )
 
-    def append(self, message: bytes, source: Source, allowed: np.ndarray, date: int | None = None) -> int:
+    def append(self, message: Bytes, source: Source, allowed: np.ndarray, date: int | None = None) -> int:
         """Logs a publisher's next record and gives its count of positions. DataError if it is unsound."""
         log, ledger = self.log, self.ledger
         stamp = self.clock()
@@ -89,7 +90,7 @@ class Sequencer:
             self.begin_segment()
         if stamp <= ledger.time:
             stamp = ledger.time + 1
-        record = bytearray(message)
+        record = message if type(message) is memoryview else bytearray(message)
         buffer = np.frombuffer(record, np.uint8)
         span = accept.accept(
             buffer,

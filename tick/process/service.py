@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -19,6 +20,7 @@ from tick.errors import Error, describe
 from tick.net.keys import Key, KeyRing
 
 _ORPHAN_GRACE_S = 5
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Listen(NamedTuple):
@@ -45,8 +47,17 @@ class Service(Protocol):
 def serve_until_signalled(service: Service) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(service, "stopping", True))
+    _keep_freed_buffers()
     gc.freeze()  # a full collection over numba's objects would stall the loop for 100 ms
     service.serve()
+
+
+def _keep_freed_buffers() -> None:
+    """By default glibc hands each large buffer back, and the next one pays a page fault for every 4 KiB."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 24 << 20)
 
 
 def run_child(pipe: Connection) -> None:
