@@ -7,7 +7,7 @@ import { decode, encode } from "@msgpack/msgpack";
 import { Dealer } from "zeromq";
 
 const BIG = { useBigInt64: true };
-const FINAL_ERRORS = ["NotAuthorised", "DataError", "PositionLost"];
+const FINAL_ERRORS = ["NotAuthorised", "DataError", "PositionLost", "Refused"];
 const [MOST_UNACKNOWLEDGED, MOST_UNACKNOWLEDGED_BYTES] = [1000, 16 << 20];
 
 const sha256 = (data) => createHash("sha256").update(data).digest();

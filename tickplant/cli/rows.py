@@ -65,7 +65,6 @@ def publish(
     import sys
     import tempfile
 
-    import hdb
     import tick
     from tick.values.schema import suggest
 
@@ -79,13 +78,26 @@ def publish(
             with open(file := f"{folder}/stdin", "wb") as copy:
                 shutil.copyfileobj(sys.stdin.buffer, copy)
         try:
-            rows = hdb.read(file, feed.schemas[table], **{**options, "optional": ["time"]})
+            rows = _read(file, feed.schemas[table], options)
         except tick.DataError as error:
             raise tick.DataError(str(error).replace(f"{folder}/", "")) from None
         feed.publish(table, rows)
         position = feed.flush()
     stamped = "" if "time" in rows.column_names else ", stamped by the plant as the file has no time column"
     print(f"Published {len(rows):,} rows to {table}{stamped}; synced through position {position}")
+
+
+def _read(path: str, schema: Any, options: dict[str, Any]) -> Any:
+    """A file may lack the time only if it has no other column that could be it."""
+    import hdb
+    from hdb.loading.files import files_at
+    from hdb.loading.options import Options
+    from hdb.loading.reading import Reader
+
+    untimed = {**options, "optional": ["time"]}
+    readers = [Reader(file, schema, Options.of(untimed)) for file in files_at(path)]
+    is_plain = not any(reader.unread or "time" in reader.schema.names for reader in readers)
+    return hdb.read(path, schema, **untimed if is_plain else options)
 
 
 @app.command()

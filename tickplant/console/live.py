@@ -18,7 +18,7 @@ from tickplant.console.grids import grid
 
 MAX_SYMBOLS = 100
 _HISTORY_NS, _HISTORY_STEP_NS = 120 * SECOND, SECOND // 4
-_STALLED_AFTER_S = 3
+_POLL_S, _STALLED_AFTER_S = 0.15, 3
 _SERIES = {"trades": ["price"], "quotes": ["bid", "ask"]}
 
 
@@ -51,8 +51,8 @@ def follow(project: Project, key: tick.Key, table: str | None, sym: str | None, 
         yield {"tables": list(schemas), "table": table, "sym": sym, "latest": grid(latest), **history}
         while monotonic() - began < _STALLED_AFTER_S and (sym or not shown):
             began, update = monotonic(), {}
-            for _ in wanted:
-                if not (pair := subscriber.poll()):
+            for turn in range(len(wanted)):
+                if not (pair := subscriber.poll(0 if turn else _POLL_S)):
                     break
                 name, batch = pair
                 if name == table:

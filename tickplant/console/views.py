@@ -19,7 +19,7 @@ from tickplant.gateways.logins import Login
 from tickplant.metrics.monitor import Monitor
 
 # Each watch is a generator, with the seconds between its turns. None means no news; at its end it restarts.
-WATCHES = {"status": 1.0, "live": 0.25, "runs": 0.5}
+WATCHES = {"status": 1.0, "live": 0.2, "runs": 0.5}
 QUESTIONS = ("tables", "table", "sql", "output", "checks", "loads")
 MAX_AT_ONCE = 8
 _FOR_EVERYONE = ("name", "kind", "address", "source", "healthy", "date", "lag", "rate")

@@ -96,16 +96,9 @@ class Monitor:
             found = {
                 name: self._complete(name, probe.answer(deadline)) for name, probe in self._probes.items()
             }
-        # A frozen process cannot say how far behind it is, but the plant can.
-        lags = {reader["name"]: reader["lag"] for reader in found["plant"].get("subscribers", ())}
-        for name, status in found.items():
-            known_as = (
-                name
-                if status["kind"] == "processor"
-                else f"{'chain' if name == 'chain' else 'rdb'} {status['address']}"
-            )
-            if "lag" not in status and known_as in lags:
-                status["lag"] = lags[known_as]
+        for status in found.values():
+            if status["kind"] in ("chain", "rdb", "replica", "processor"):
+                status["lag"] = _lag(status, found["plant"])
         return list(found.values())
 
     def _complete(self, name: str, answer: Status) -> Status:
@@ -141,3 +134,13 @@ class Monitor:
     def close(self) -> None:
         for probe in self._probes.values():
             probe.close()
+
+
+def _lag(reader: Status, plant: Status) -> int | None:
+    """Behind the plant's head: a reader itself knows only the last head that it heard of, or is frozen."""
+    if "index" in reader and "index" in plant:
+        return max(0, plant["index"] - reader["index"])
+    role = "chain" if reader["kind"] == "chain" else "rdb"
+    known_as = reader["name"] if reader["kind"] == "processor" else f"{role} {reader['address']}"
+    lags = (each["lag"] for each in plant.get("subscribers", ()) if each["name"] == known_as)
+    return max(lags, default=reader.get("lag"))

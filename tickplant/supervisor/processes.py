@@ -62,7 +62,9 @@ def _query_server(project: Project, name: str, section: sections.Rdb, access: di
             **options,
         )
     else:
-        server = rtp.RDB(database=project.database_path, write=name == "rdb", **options)
+        server = rtp.RDB(
+            database=project.database_path, write=name == "rdb", mounts=project.mounts, **options
+        )
     for api, text in section.apis.items():
         server.register_api(api, _function(text, f"{place}.apis.{api}"))
     return server

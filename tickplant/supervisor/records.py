@@ -29,7 +29,7 @@ def write(project: Project, name: str, pid: int | None, **fields: Any) -> None:
     path = _path(project, name)
     with contextlib.suppress(OSError, psutil.Error):
         started = pid and psutil.Process(pid).create_time()
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
         partial.write_text(json.dumps({"format": RECORD_FORMAT, "pid": pid, "started": started, **fields}))
         partial.replace(path)
@@ -65,7 +65,7 @@ def process_of(record: dict[str, Any]) -> psutil.Process | None:
 @contextlib.contextmanager
 def supervising(project: Project) -> Iterator[None]:
     path = _path(project, SUPERVISOR).with_suffix(".lock")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with open(path, "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

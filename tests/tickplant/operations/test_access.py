@@ -254,9 +254,9 @@ def test_a_wrong_key_is_told_so(site, key_of, name):
 
 
 def test_a_password_opens_one_kind_of_door(site, key_of):
-    with pytest.raises(ConnectionClosed, match="not authorised"):
-        with console_page(site, token=password(key_of("admin"), "kdb", dated=True)):
-            pass
+    token = password(key_of("admin"), "kdb", dated=True)
+    with pytest.raises(ConnectionClosed, match="not authorised"), console_page(site, token=token):
+        pass
     with pytest.raises(kola.exceptions.KolaAuthError):
         kdb_login(site, "admin", key_of("reader")).connect()
 

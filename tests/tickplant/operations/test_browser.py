@@ -27,7 +27,7 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs chromium and chromium-driver"),
 ]
 MARKUP = "<img src=x onerror=alert(1)>"
-POINTS = """return Bokeh.documents.flatMap((d) => d.roots()).filter((f) => Bokeh.index.find_one(f))
+POINTS = """return Bokeh.documents.flatMap((d) => d.roots())
     .map((figure) => figure.renderers.map((r) => r.data_source.get_length()))"""
 
 
@@ -50,7 +50,7 @@ class Browser(webdriver.Chrome):
         return self.find_elements("css selector", selector)
 
     def until(self, condition):
-        wait = WebDriverWait(self, 90, 0.1, ignored_exceptions=[StaleElementReferenceException])
+        wait = WebDriverWait(self, 20, 0.1, ignored_exceptions=[StaleElementReferenceException])
         try:
             return wait.until(lambda _: condition())
         except Exception:
@@ -122,6 +122,7 @@ def test_live_prices_move_and_follow_the_chosen_symbol(browser):
     browser.shows("bid_size")
     browser.press("MSFT")
     browser.shows("MSFT price")
+    browser.until(lambda: len(browser.points()) == 2)
     before, (_, (drawn,)) = browser.text("tr.picked"), browser.points()
     browser.until(lambda: browser.points()[1][0] > drawn + 5 and browser.text("tr.picked") != before)
     assert all(browser.points()[0])
@@ -171,9 +172,7 @@ def test_a_jobs_run_is_pushed_to_the_page(browser, demo):
     browser.shows("Print the busiest symbols")
     (demo[0].root / "jobs" / "report.py").write_text(f"print({MARKUP!r})")
     browser.shows(r"report.py\s+succeeded", "section:nth-child(2)")
-    browser.until(
-        lambda: [row.click() for row in browser.all("section:nth-child(2) tr") if "report" in row.text]
-    )
+    browser.press("report.py", "section[2]//td")
     browser.shows(re.escape(MARKUP), "pre")
     browser.picture("jobs")
 

@@ -102,6 +102,8 @@ def test_a_users_mistake_is_one_line(site, tmp_path):
     assert "tickplant init" in cli("status", cwd=tmp_path, code=1)
     assert "did you mean 'plant'" in cli("run", "plnt", cwd=site.root, code=1)
     assert cli("eod", "--key", "reader.key", cwd=site.root, code=1).startswith("tickplant: not authorised")
+    misnamed = "when,sym,n\n2026-01-05T14:30:00Z,A,1\n"
+    assert "stdin has no column 'time'" in cli("publish", "open", input=misnamed, cwd=site.root, code=1)
     listing = cli("keys", "list", cwd=site.root).splitlines()
     assert [line.split()[-2:] for line in listing if line.startswith("re")] == [
         ["in", "force"],

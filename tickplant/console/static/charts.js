@@ -12,7 +12,10 @@ export function dropCharts(within) {
   for (const [holder, view] of shown) {
     if (within.contains(holder)) {
       shown.delete(holder);
-      view.then((drawn) => drawn.remove());
+      view.then(({ model: { document: owner } }) => {
+        owner.clear();
+        Bokeh.documents.splice(Bokeh.documents.indexOf(owner), 1);
+      });
     }
   }
 }
@@ -33,7 +36,7 @@ export function chart(holder, draw, { height = 240, time = true, tools = "", fro
   });
   figure.toolbar.logo = null;
   figure.x_range.range_padding = 0.03;
-  if (fromZero) figure.y_range.start = 0;
+  if (fromZero) figure.y_range.setv({ start: 0, range_padding: 0.4 });
   for (const axis of [...figure.xaxes, ...figure.yaxes]) {
     axis.setv({ axis_line_color: null, major_tick_line_color: null, minor_tick_line_color: null });
     axis.setv({ major_label_text_color: "#8b99ad", major_label_text_font: "Inter, system-ui, sans-serif" });

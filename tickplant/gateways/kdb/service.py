@@ -16,6 +16,7 @@ import pyarrow as pa
 from aiokdb import MessageType, Nulls
 
 import tick
+from tick.net.server import MALFORMED
 from tick.process.service import Listen
 from tick.values.schema import suggest
 from tickplant.gateways.kdb.decoding import HEADER_BYTES, Chars, decode, message_size
@@ -138,7 +139,7 @@ class Client:
                 self._answer(message)
             elif message[1] != _RESPONSE:
                 try:
-                    self._call(decode(message))
+                    self._carry_out(message)
                 except (tick.DataError, tick.NotAuthorised) as error:
                     self._service.note_refusal(self._login.user.name, error)
                     self._first_untold = self._first_untold if self._untold else str(error)
@@ -151,7 +152,7 @@ class Client:
                 count, self._untold = self._untold, 0
                 cause = f"{count} earlier async calls were refused, so this one is too"
                 raise tick.DataError(f"{cause}; the first: {self._first_untold}")
-            result = self._call(decode(message))
+            result = self._carry_out(message)
             if self._publisher:
                 self._publisher.flush()
         except tick.Error as error:
@@ -161,6 +162,14 @@ class Client:
             self._service.note_refusal(self._login.user.name, error)
         else:
             self._send(result, _RESPONSE)
+
+    def _carry_out(self, message: bytes) -> Any:
+        try:
+            return self._call(decode(message))
+        except tick.Error:
+            raise
+        except (*MALFORMED, pa.ArrowException) as error:
+            raise tick.DataError(f"a malformed call: {error!r:.100}") from None
 
     def _call(self, call: Any) -> Any:
         if isinstance(call, pa.StringArray):

@@ -10,7 +10,7 @@ export function live() {
   const [grid, picker, prices, spreads] = [div(""), div(""), div(""), div("")];
   const [priceTitle, spreadTitle] = [h("span", {}, "Price"), h("span", {}, "Spread")];
   const rows = new Map();
-  let trades, quotes, sym;
+  let trades, quotes, gaps, sym;
 
   function watch(changes) {
     request("live", Object.assign(wanted, changes), onUpdate, onError);
@@ -29,24 +29,26 @@ export function live() {
     priceTitle.textContent = `${sym ?? ""} price`;
     spreadTitle.textContent = `${sym ?? ""} spread`;
     trades = source({ time: [], price: [] });
-    quotes = source({ time: [], bid: [], ask: [], spread: [] });
-    const step = (figure, name, line_color) =>
-      figure.step({ x: field("time"), y: field(name), source: quotes, mode: "after", line_color, line_width: 1.25 });
+    quotes = source({ time: [], bid: [], ask: [] });
+    gaps = source({ time: [], spread: [] });
+    const step = (figure, points, name, line_color) =>
+      figure.step({ x: field("time"), y: field(name), source: points, mode: "after", line_color, line_width: 1.25 });
     const drawPrices = (figure) => {
-      step(figure, "bid", GREEN);
-      step(figure, "ask", RED);
+      step(figure, quotes, "bid", GREEN);
+      step(figure, quotes, "ask", RED);
       figure.scatter(field("time"), field("price"), { source: trades, color: BLUE, size: 3.5, line_color: null });
     };
     chart(prices, drawPrices, { height: 360 });
-    chart(spreads, (figure) => step(figure, "spread", AMBER), { height: 190, fromZero: true });
+    chart(spreads, (figure) => step(figure, gaps, "spread", AMBER), { height: 190, fromZero: true });
   }
 
   function onUpdate(update) {
     if (update.tables) begin(update);
     if (update.trades) trades.stream(update.trades, KEPT_POINTS);
     if (update.quotes) {
-      const { bid, ask } = update.quotes;
-      quotes.stream({ ...update.quotes, spread: ask.map((price, n) => price - bid[n]) }, KEPT_POINTS);
+      const { time, bid, ask } = update.quotes;
+      quotes.stream(update.quotes, KEPT_POINTS);
+      gaps.stream({ time, spread: ask.map((price, n) => price - bid[n]) }, KEPT_POINTS);
     }
     if (!update.latest) return;
     for (const row of records(update.latest)) rows.set(row.sym, row);

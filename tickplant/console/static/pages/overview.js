@@ -3,25 +3,32 @@ import { count, div, faint, fill, gridOf, h, megabytes, panel } from "../dom.js"
 import { request } from "../link.js";
 
 const KEPT_POINTS = 300;
-const FEEDS = ["gateway", "kdb"];
+const LEFT_OF_THE_PLANT = ["gateway", "kdb", "metrics"];
+const PURPOSES = {
+  gateway: "other languages",
+  kdb: "kdb+ clients",
+  metrics: "Prometheus",
+  console: "this page",
+  scheduler: "jobs, checks, alerts",
+};
 
 function card(process) {
   const state = h("span", { className: process.healthy ? "good" : "bad" }, process.healthy ? "healthy" : "fault");
   const facts = [
     process.rate != null && `${count(process.rate)} rows/s`,
     process.lag != null && `lag ${count(process.lag)}`,
-    process.restarts > 0 && `${process.restarts} restarts`,
+    process.restarts > 0 && `restarts ${process.restarts}`,
   ].filter(Boolean);
   const title = h("span", {}, h("b", {}, process.name), " ", faint(process.address));
   const memory = faint(process.resident_bytes ? megabytes(process.resident_bytes) : "");
   const className = `process ${process.healthy ? "" : "down"}`;
-  return div(className, div("", title, state), div("", faint(facts.join(" · ") || process.kind), memory));
+  return div(className, div("", title, state), div("", faint(facts.join(" · ") || (PURPOSES[process.kind] ?? "")), memory));
 }
 
 // Rows flow from left to right.
 function drawTopology(holder, processes) {
   const byName = new Map(processes.map((process) => [process.name, process]));
-  const depth = (p) => (FEEDS.includes(p.kind) || p.kind === "metrics" ? -1 : p.source ? depth(byName.get(p.source)) + 1 : 0);
+  const depth = (p) => (LEFT_OF_THE_PLANT.includes(p.kind) ? -1 : p.source ? depth(byName.get(p.source)) + 1 : 0);
   const order = (p) => (p.source ? order(byName.get(p.source)) * processes.length : 0) + processes.indexOf(p);
   const cards = new Map(processes.map((process) => [process.name, card(process)]));
   const tiers = [...Map.groupBy(processes.toSorted((a, b) => depth(a) - depth(b) || order(a) - order(b)), depth).values()];
