@@ -5,6 +5,8 @@ from __future__ import annotations
 import datetime as dt
 import itertools
 import statistics
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from bench.report import Result
 
 DAY = dt.date(2026, 1, 2)
 LOOKBACK = 10
+_MEAN_BY_SYMBOL = 36
 _METRICS = ("sum", "mean", "median", "min", "max", "last", "nulls")
 _CHECKS = (">= 0", "within 90% of median", "within 6 std", "within 90% of mean")
 
@@ -24,6 +27,18 @@ def hundred_rules() -> list[dict]:
         for check, (metric, column), by in itertools.product(_CHECKS, metrics, ("sym", None))
     )
     return list(itertools.islice(rules, 100))
+
+
+def _command_ms(database: str, rules: list[dict]) -> float:
+    """In a new process, as the scheduler runs them."""
+    from bench.kernels.timing import best_ms
+
+    blocks = ("[[checks]]\n" + "".join(f"{k} = {v!r}\n" for k, v in rule.items() if v) for rule in rules)
+    (path := Path(database, "checks.toml")).write_text("".join(blocks))
+    command = [sys.executable, "-m", "tickplant", "check", path, f"--database={database}", f"--date={DAY}"]
+    ms, done = best_ms(lambda: subprocess.run(command, capture_output=True, text=True), 4)
+    assert f"{DAY}: " in done.stdout and not done.stderr, done
+    return ms
 
 
 def checks(scale: float) -> list[Result]:
@@ -53,6 +68,8 @@ def checks(scale: float) -> list[Result]:
             if rule["check"] == _CHECKS[1]
         }
         together = timed(rules, 3)
+        simple = timed([rule for rule in rules if rule["metric"] != "median"], 1)
+        by_command = [_command_ms(folder, chosen) for chosen in (rules, [rules[_MEAN_BY_SYMBOL]])]
         trade = db.select("trade", date=DAY)
         totals = [
             f"{f}({c})" for f in ("sum", "avg", "median", "min", "max", "count") for c in ("price", "size")
@@ -61,22 +78,17 @@ def checks(scale: float) -> list[Result]:
         peer = duckdb.from_arrow(trade)
         duck, _ = best_ms(lambda: peer.query("trade", f"{query} GROUP BY ROLLUP (sym)").fetchall(), 1e-9)
     typical = statistics.mean(alone[rule["metric"], rule["column"], rule["by"]] for rule in rules)
-    ones = {
-        "one check, a mean by symbol": alone["mean", "price", "sym"],
-        "one check, the average of the 100": typical,
-        "one check, the slowest": max(alone.values()),
-    }
-    work = f"100 checks over {rows:,} trades"
+    plain, work = alone["mean", "price", "sym"], f"100 checks over {rows:,} trades"
+
+    def against_one(work: str, ms: float, one: str, one_ms: float) -> Result:
+        return Result("checks", work, "ms", ms, {f"3x {one}": 3 * one_ms}, 1, note=f"{ms / one_ms:.1f}x one")
+
     return [
-        *(
-            Result(
-                "checks", work, "ms", together, {f"3x {name}": 3 * ms}, 1, note=f"{together / ms:.1f}x one"
-            )
-            for name, ms in ones.items()
-        ),
-        Result(
-            "checks", work, "ms", together, {"DuckDB": duck}, 2, note="its metrics alone, less duplicates"
-        ),
+        against_one(f"{work}, by `tickplant check`", by_command[0], "one mean by symbol", by_command[1]),
+        against_one(f"{work}, by `hdb.check`", together, "one mean by symbol", plain),
+        against_one(f"{work}, by `hdb.check`", together, "the average check alone", typical),
+        against_one("the same, less the medians", simple, "one mean by symbol", plain),
+        Result("checks", work, "ms", together, {"DuckDB": duck}, 2, note="its metrics, less duplicates"),
     ]
 
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from hdb.checks import scans
 from hdb.checks.calendar import Session
+from hdb.checks.medians import medians
 from hdb.checks.rules import Measure
 from hdb.kernels.columns.gather import gather
 from hdb.kernels.columns.keys import combine, encode
@@ -21,10 +22,10 @@ from hdb.kernels.columns.ordering import order_by
 from hdb.kernels.columns.source import Source, floats
 from hdb.kernels.columns.views import numbers, valid_mask, whole
 from hdb.kernels.runtime.pool import run
+from hdb.queries.matching import matching
 from hdb.queries.snapshot import Snapshot
 from hdb.storage.catalog import TableInfo
 from hdb.storage.piece import is_timed
-from hdb.writing.maintenance import _matching
 from tick.errors import DataError
 from tick.values.tables import Column
 from tick.values.times import SECOND
@@ -79,7 +80,7 @@ class Day(_Remembering):
         self, snapshot: Snapshot, measures: Sequence[Measure], date: dt.date, session: Session | None
     ) -> None:
         super().__init__()
-        self._table, self._session = snapshot.table(measures[0].table), session
+        self._table, self._date, self._session = snapshot.table(measures[0].table), date, session
         self._timed = is_timed(self._table.schema)
         self._order = [name for name in (self._table.parted, self._timed and "time") if name]
         wanted = {*self._order, self._table.schema.names[0]}
@@ -138,7 +139,7 @@ class Day(_Remembering):
         if metric == "crossed":
             return fold(groups.once((metric, *columns), lambda: _crossed(groups, *columns)))
         if metric == "median":
-            return scans.medians(groups.column(columns[0]), groups.edges[[0, -1]] if total else groups.edges)
+            return medians(groups.column(columns[0]), groups.edges[[0, -1]] if total else groups.edges)
         sizes = fold(groups.sizes)
         if metric in ("count", "nulls"):
             present = fold(_present(groups, columns[0])) if columns else sizes
@@ -191,9 +192,8 @@ class Day(_Remembering):
 
     def _groups(self, by: tuple[str, ...], where: str) -> _Groups:
         if where:
-            return self.once(
-                (by, where), lambda: _filtered(self._groups(by, ""), where, self._mentioned(where))
-            )
+            dated, names = re.sub(r"\$date\b", f"DATE '{self._date}'", where), self._mentioned(where)
+            return self.once((by, where), lambda: _filtered(self._groups(by, ""), dated, names))
         return self.once((by, where), lambda: self._grouped(by))
 
     def _grouped(self, by: tuple[str, ...]) -> _Groups:
@@ -217,14 +217,14 @@ class Day(_Remembering):
         )
 
 
-def matching(rows: pa.Table, where: str) -> Column:
-    return _matching(TableInfo("checked", rows.schema, "flat", None, None), None, [rows], where)
+def rows_meeting(rows: pa.Table, where: str) -> Column:
+    return matching(TableInfo("checked", rows.schema, "flat", None, None), None, [rows], where)
 
 
 def _filtered(groups: _Groups, where: str, names: Sequence[str]) -> _Groups:
     """A group with no matching row stays, so that a count of bad rows can be zero."""
     columns = {name: groups.column(name) for name in names} or {"_": pa.nulls(groups.edges[-1], pa.int8())}
-    mask = matching(pa.table(columns), where)
+    mask = rows_meeting(pa.table(columns), where)
     sizes = np.add.reduceat(np.asarray(mask), groups.edges[:-1], dtype=np.int64)
     return _Groups(groups.keys, np.append(0, sizes.cumsum()), lambda name: groups.column(name).filter(mask))
 

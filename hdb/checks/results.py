@@ -36,6 +36,7 @@ SCHEMA = schema(
 )
 ADDITIVE = ("count", "sum")  # these shrink on a short day
 _SLACK_DAYS = 5
+_KEYS_TOLD_APART = 100
 
 
 class Status(enum.IntEnum):
@@ -116,9 +117,13 @@ def explain(result: dict) -> str:
 
 def causes(results: pa.Table) -> dict[str, str]:
     """What someone should hear of: for each cause, a name that is the same every day, and a description."""
-    found = {
-        f"{r['rule']} {r['key']} {r['status']}": explain(r) for r in having(results, FAILURES).to_pylist()
-    }
+    found, failed = {}, having(results, FAILURES)
+    for rule in failed["rule"].unique().to_pylist():
+        rows = failed.filter(pc.equal(failed["rule"], rule))
+        if len(rows) > _KEYS_TOLD_APART:
+            found[rule] = f"{explain(rows[:1].to_pylist()[0])}; and {len(rows) - 1:,} more keys"
+        else:
+            found |= {f"{rule} {row['key']} {row['status']}": explain(row) for row in rows.to_pylist()}
     if len(having(results, [unknown := str(Status.CALENDAR_UNKNOWN)])):
         found[unknown] = f"{unknown}: missing data goes unnoticed until exchange_calendars is upgraded"
     return found

@@ -22,6 +22,7 @@ METRICS = ("count", *OF_ONE_COLUMN, "duplicates", "crossed", "gap", "stale")
 MAX_LOOKBACK = 2_520
 _DEFAULT_CHECKS = dict.fromkeys(("nulls", "duplicates", "crossed"), "== 0")
 _DEFAULT_COLUMNS = {"crossed": ("bid", "ask"), "gap": ("time",), "stale": ("time",)}
+_HEADER = re.compile(r"\s*\[+\s*checks?\s*\]", re.IGNORECASE)  # also as it is mistyped
 _FORMS = (
     "'> 0', 'between 1 and 5', 'within 20% of median' (or mean, or ema), 'within 3 std', 'changes' "
     "or 'module:function'"
@@ -118,7 +119,7 @@ def _rows_of_file(path: Path) -> Iterable[tuple[str, Any]]:
     except (OSError, UnicodeError) as error:
         raise DataError(f"cannot read the checks in {path}: {error}") from None
     lines = text.split("\n")
-    starts = [n for n, line in enumerate(lines) if re.match(r"\s*\[\[\s*checks\s*\]\]", line)]
+    starts = [n for n, line in enumerate(lines) if _HEADER.match(line)]
     if not starts:
         return _rows_of_lines(path, lines, 0, len(lines))
     # Each is parsed alone, so that one missing quote costs one check.
@@ -129,11 +130,13 @@ def _rows_of_file(path: Path) -> Iterable[tuple[str, Any]]:
 def _rows_of_lines(path: Path, lines: list[str], start: int, stop: int) -> list[tuple[str, Any]]:
     origin = f"{path}, line {start + 1}"
     try:
-        rows = tomllib.loads("\n" * start + "\n".join(lines[start:stop]) + "\n").get("checks", [])
+        rows = tomllib.loads("\n" * start + "\n".join(lines[start:stop]) + "\n").get("checks")
     except tomllib.TOMLDecodeError as error:
         return [(origin, BadRule(origin, str(error)))]
+    if rows is None and not _HEADER.match(lines[start]):
+        return []
     if not isinstance(rows, list):
-        return [(origin, BadRule(origin, "head each check with [[checks]], in double brackets"))]
+        return [(origin, BadRule(origin, "head each check with exactly [[checks]]"))]
     return [(origin if len(rows) == 1 else f"{path}, check {n}", row) for n, row in enumerate(rows, 1)]
 
 

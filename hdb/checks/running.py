@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hdb.checks.calendar import TradingCalendar
 from hdb.checks.judging import judge, within
-from hdb.checks.measures import Day, matching
+from hdb.checks.measures import Day, rows_meeting
 from hdb.checks.results import History, Status, Verdicts, Window, as_table, store
 from hdb.checks.rules import BadRule, Limits, Measure, Rule, read_rules
 from hdb.database import Database
@@ -31,7 +31,7 @@ def check_days(db: Database, rules: Any, date: Any, calendar: str, closures: Ite
         raise DataError("check needs an hdb.Database to keep its results in; mount what it should read")
     daily = [rule for rule in read_rules(rules) if not is_live(rule)]
     if not daily:
-        raise DataError("there are no checks of stored days to run")
+        raise DataError("there are no checks of stored days to run; in a file, each starts with [[checks]]")
     days, own, found = TradingCalendar(calendar, closures), Database(db.path), []
     for day in track(_dates(db, daily, date), "checking"):
         with db.snapshot() as data, own.snapshot() as earlier:
@@ -94,7 +94,7 @@ def check_live(client: Any, rules: Sequence[Rule], now_ns: int, calendar: Tradin
         assert isinstance(rule.test, Limits)
         try:
             last = client.last(rule.measure.table, date="today")
-            last = last.filter(matching(last, rule.measure.where)) if rule.measure.where else last
+            last = last.filter(rows_meeting(last, rule.measure.where)) if rule.measure.where else last
         except DataError as error:
             found.append(Verdicts.error(rule.name, f"{rule.origin}: {error}"))
             continue

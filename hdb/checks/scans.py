@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from hdb.checks.calendar import Session
 from hdb.kernels.columns.source import floats
-from hdb.kernels.columns.views import empty, numbers
+from hdb.kernels.columns.views import numbers
 from hdb.kernels.runtime.loops import EARLIEST, LATEST, Int32s, Int64s, OutFloats, OutInt64s, at, loop, step
 from hdb.kernels.runtime.machine import vector_add, vector_max, vector_min
 from hdb.kernels.runtime.pool import over, run, threads
@@ -17,7 +16,6 @@ from tick.jit import kernel
 from tick.values.tables import Column
 
 PIECE_ROWS = 1 << 20  # fixed, so that rounding does not depend on the thread count
-_SORTED_WHOLE = 8_192
 _TIME_BUCKETS = 1 << 18
 
 
@@ -93,67 +91,6 @@ def tally(column: Column, edges: np.ndarray) -> Tally:
     with np.errstate(invalid="ignore"):
         totals = [np.where(filled, f.reduceat(parts[:, n], firsts), nothing[n]) for n, f in enumerate(folds)]
     return Tally(*totals)._replace(last_row=totals[-1].astype(np.int64))
-
-
-@kernel(_nrt=False)
-def _sift(values: np.ndarray, low: float, high: float, between: np.ndarray) -> tuple[int, ...]:
-    """Counts of values below `low`, up to `low`, up to `high`, in all, and copied out as strictly between."""
-    below = to_low = to_high = present = kept = 0
-    for block in range(0, len(values), 64):
-        stop, inside = min(block + 64, len(values)), 0
-        for row in range(block, stop):
-            value = values[at(row)]
-            below += value < low
-            to_low += value <= low
-            to_high += value <= high
-            present += value == value
-            inside += (value > low) & (value < high)
-        if inside:
-            for row in range(block, stop):
-                between[at(kept)] = value = values[at(row)]
-                kept += (value > low) & (value < high)
-    return below, to_low, to_high, present, kept
-
-
-def _median_by_partition(values: np.ndarray) -> float:
-    values = values[values == values]
-    if not len(values):
-        return math.nan
-    values.partition(middle := len(values) // 2)
-    return (float(values[middle]) + float(values[middle] if len(values) % 2 else values[:middle].max())) / 2
-
-
-def _median(values: np.ndarray) -> float:
-    """Exact. A sample brackets the middle, so that one pass leaves only a few values to order."""
-    if len(values) <= _SORTED_WHOLE:
-        return _median_by_partition(values)
-    sample = values[:: math.isqrt(len(values)) // 8 | 1]
-    sample = np.sort(sample[sample == sample])
-    if not len(sample):
-        return _median_by_partition(values)
-    middle, margin = len(sample) // 2, 2 * math.isqrt(len(sample))
-    low, high = sample[max(0, middle - margin)], sample[min(len(sample) - 1, middle + margin)]
-
-    def sift(piece: tuple[int, int]) -> tuple[list[int], np.ndarray]:
-        between = empty(piece[1] - piece[0], values.dtype)
-        *counts, kept = _sift(values[piece[0] : piece[1]], low, high, between)
-        return counts, between[:kept].copy()
-
-    counts, found = zip(*run(sift, pieces(0, len(values))), strict=True)
-    below, to_low, to_high, present = map(sum, zip(*counts, strict=True))
-    ranks = (present - 1) // 2, present // 2
-    if ranks[0] < below or ranks[1] >= to_high:
-        return _median_by_partition(values)
-    between = np.concatenate(found)
-    between.sort()
-    places = [rank - to_low for rank in ranks]
-    return sum(float(low if p < 0 else between[p] if p < len(between) else high) for p in places) / 2
-
-
-def medians(column: Column, edges: np.ndarray) -> np.ndarray:
-    values, bounds = values_of(column), edges.tolist()
-    groups = range(len(bounds) - 1)
-    return np.array(run(lambda group: _median(values[bounds[group] : bounds[group + 1]]), groups), float)
 
 
 @step

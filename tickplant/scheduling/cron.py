@@ -83,7 +83,9 @@ class Schedule:
         slot = next(self.slots(instant(when, self.zone)), None)
         if slot is None:
             raise DataError(f"the schedule {self.cron!r} has no run after {when}")
-        return self.local(slot)
+        moment = self.local(slot)
+        # With a fixed offset, or Python would call the two 01:30s of an autumn night equal.
+        return moment.replace(tzinfo=dt.timezone(moment.utcoffset() or dt.timedelta(), moment.tzname() or ""))
 
     def local(self, time_ns: int) -> dt.datetime:
         return as_datetime(time_ns).astimezone(self.zone)

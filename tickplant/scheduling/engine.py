@@ -32,7 +32,7 @@ class AlreadyRunning(Error):
 
 
 class Engine:
-    """Call `scan` to read the folders and `step` to act. `written` is set by whoever watches the plant."""
+    """Call `scan` to read the folders and `step` to act. Whoever watches the plant sets its dates."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self._config, self._clock = setup, setup.config, setup.clock
@@ -50,6 +50,7 @@ class Engine:
         }
         self.workers: dict[int, Worker] = {}
         self.written: dt.date | None = None
+        self.plant_date: dt.date | None = None
         self._pruned = 0
         for run in self.history.unfinished():
             if run["status"] == "running":
@@ -63,8 +64,9 @@ class Engine:
 
     def scan(self) -> None:
         now = self._clock()
+        written = self._written(now)
         for planner in self.planners.values():
-            planner.scan(now, self._written(now))
+            planner.scan(now, written + dt.timedelta(days=1) if written else self.plant_date)
         if now - self._pruned > DAY:
             self.history.prune(now - self._config.keep_days * DAY)
             self._pruned = now
@@ -203,7 +205,7 @@ class Engine:
         settings = self.setup.jobs.get(user)
         own = settings if settings and (settings.email or settings.webhook_env) else None
         if causes and settings and not own and _is_anothers(settings.folder):
-            causes = dict.fromkeys(causes, f"For the details: tickplant jobs history --user {user}")
+            causes = dict.fromkeys(causes, "See `tickplant jobs list` and `tickplant jobs history`.")
         self.outbox.report(f"{user} {scope}", causes, subject, own)
 
 

@@ -32,6 +32,7 @@ class Plan:
         self.entry, self.schedule = entry, entry.schedule(config)
         self._slots = self.schedule.slots(mark)
         self.next = next(self._slots, None)
+        self.was_behind = False
         entry.trading_calendar(config).session(self.date_of(mark))  # slow the first time, so not at the slot
 
     def date_of(self, slot: int) -> dt.date:
@@ -58,7 +59,8 @@ class Planner:
         self._user = folder.user
         self._settling: dict[str, tuple[str, int]] = {}
 
-    def scan(self, now: int, written: dt.date | None) -> None:
+    def scan(self, now: int, under_way: dt.date | None) -> None:
+        """`under_way` is the first date whose end of day is still to come."""
         self.contents = contents = self.folder.read()
         causes = {re.sub(r", line \d+", "", problem): problem for problem in contents.problems}
         self._report("schedule", causes, f"{self._user}'s schedule has a mistake")
@@ -70,7 +72,7 @@ class Planner:
             for entry in contents.entries:
                 name, plan = entry.identity, self.plans.get(entry.identity)
                 if name not in marks:
-                    marks[name], plan = self._first_mark(entry, now, written), None
+                    marks[name], plan = self._first_mark(entry, now, under_way), None
                     self._history.mark(self._user, "slot", name, marks[name])
                 plans[name] = plan if plan and plan.entry == entry else Plan(entry, self._config, marks[name])
             for name in marks.keys() - plans.keys():
@@ -78,11 +80,11 @@ class Planner:
             self._notice_drops(now)
         self.plans = plans
 
-    def _first_mark(self, entry: Entry, now: int, written: dt.date | None) -> int:
+    def _first_mark(self, entry: Entry, now: int, under_way: dt.date | None) -> int:
         """A new line owes nothing for the past, but joins a day or a window that is under way."""
         schedule = entry.schedule(self._config)
         if entry.when == END_OF_DAY:
-            first = written + dt.timedelta(days=1) if written else schedule.local(now).date()
+            first = under_way or schedule.local(now).date()
             return first_instant(dt.datetime.combine(first, dt.time()), schedule.zone) - 1
         begun = itertools.takewhile(lambda slot: slot <= now, schedule.slots(now - DAY) if entry.stop else ())
         return next((slot - 1 for slot in begun if entry.stop_after(schedule.local(slot)) > now), now)
@@ -119,7 +121,9 @@ class Planner:
             except BaseException:
                 self.plans = {}  # they ran ahead of the history; the next scan starts from its marks
                 raise
-            self._report_lost(plan, lost)
+            if lost or not plan.was_behind:  # a job that skips every other slot has one cause, not many
+                self._report_lost(plan, lost)
+            plan.was_behind = bool(lost)
 
     def _add(self, plan: Plan, slot: int, is_latest: bool, now: int) -> str:
         entry, status, note = plan.entry, "queued", ""

@@ -67,7 +67,7 @@ class SchedulerService(QueryService):
         super().__init__(listen, Code().dump())
 
     def _note_written(self) -> None:
-        self._engine.written = self._watch.written()
+        self._engine.written, self._engine.plant_date = self._watch.written(), self._watch.plant_date
 
     def work(self) -> None:
         watch, engine = self._watch, self._engine

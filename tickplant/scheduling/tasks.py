@@ -21,7 +21,7 @@ def check(path: str) -> int:
     if live and run.user != OPERATOR:
         cause = "a stale feed is watched only from tickplant.toml"
         rules = [BadRule(rule.origin, cause) if is_live(rule) else rule for rule in rules]
-    elif len(live) == len(rules):
+    elif live and len(live) == len(rules):
         return 0
     found = hdb.check(run.db, rules, run.date, run.calendar, run.closures)
     causes = results.causes(found)

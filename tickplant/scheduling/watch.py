@@ -31,6 +31,7 @@ class Watch:
         self._bad_polls: collections.Counter[str] = collections.Counter()
         self._plant: tick.Control | None = None
         self._written: dt.date | None = None
+        self.plant_date: dt.date | None = None
 
     def written(self) -> dt.date | None:
         """The latest date that is closed and in the database."""
@@ -41,6 +42,7 @@ class Watch:
         return self._written
 
     def _follow(self, status: dict[str, Any]) -> None:
+        self.plant_date = dt.date.fromisoformat(status["date"])
         date = dt.date.fromisoformat(status["closed"]["date"]) if status["closed"] else None
         if date != self._written and self._setup.rdb:
             with rtp.connect(self._setup.rdb, key=self._key) as client:

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import hdb
+from hdb.checks import results
 
 DAYS = [day.date() for day in pd.bdate_range("2026-03-02", periods=20)]  # no holiday among them
 
@@ -31,8 +32,8 @@ def run(db, prices, rule, days=DAYS, **options):
     return found[found.date.isin(days)]
 
 
-def letters(results, key="A"):
-    return "".join(status[0] for status in results[results.key == key].status)
+def letters(found, key="A"):
+    return "".join(status[0] for status in found[found.key == key].status)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,27 @@ def test_a_reused_ticker_shows_as_a_flat_run_and_then_a_jump(db):
     prices = {"A": [10, 10.2, 10.1, 10.1, 10.1, 10.1, 10.1, 55, 56]}
     assert letters(run(db, prices, price_rule("changes", lookback=3))) == "tttppffpp"
     assert letters(run(db, prices, price_rule("within 50% of median", lookback=1))) == "tppppppfp"
+
+
+def test_a_dataset_is_checked_a_date_at_a_time(db):
+    rows = {"day": DAYS[:4], "ticker": ["A"] * 4, "price": [10.0, 10.1, 55.0, 56.0]}
+    db.dataset("closes", date="day", asset="ticker").upload(rows)
+    rule = price_rule("within 50% of median", table="closes", by="sid", where="asof_date = $date", lookback=1)
+    assert [status[0] for status in hdb.check(db, rule, (DAYS[0], DAYS[3]))["status"].to_pylist()] == list(
+        "tpfp"
+    )
+
+
+def test_a_mistyped_header_is_a_bad_check_and_many_failing_keys_are_one_cause(db, tmp_path):
+    db.save("prices", {"sym": list(map(str, range(500))), "price": [1.0] * 500}, date=DAYS[0])
+    body = 'table = "prices"\nmetric = "count"\nby = "sym"\ncheck = "> 1"\n'
+    (path := tmp_path / "checks.toml").write_text(
+        "".join(f"{h}\n{body}" for h in ("[[checks]]", "[[check]]", "[checks]"))
+    )
+    many, *typos = results.causes(hdb.check(db, path)).values()
+    assert (
+        many.endswith("and 499 more keys") and ["exactly [[checks]]" in typo for typo in typos] == [True] * 2
+    )
 
 
 def test_an_early_close_a_holiday_and_an_added_closure_raise_no_alarm(db):

@@ -7,6 +7,7 @@ import pytest
 
 import hdb
 from hdb.checks import scans
+from hdb.checks.medians import medians
 
 DAY = dt.date(2026, 3, 3)
 OPEN, CLOSE = (pd.Timestamp(f"{DAY} {time}", tz="America/New_York") for time in ("09:30", "16:00"))
@@ -84,7 +85,7 @@ def test_every_metric_agrees_with_pandas(tmp_path, monkeypatch, layout):
 
 
 @pytest.mark.parametrize("shape", ["random", "rising", "constant", "two values", "periodic", "mostly nan"])
-@pytest.mark.parametrize("rows", [20_000, 300_001])
+@pytest.mark.parametrize("rows", [2, 20_000, 1_100_001])
 def test_the_median_is_exact_whatever_the_sample_sees(shape, rows):
     random, places = np.random.default_rng(rows), np.arange(rows)
     values = {
@@ -92,10 +93,10 @@ def test_the_median_is_exact_whatever_the_sample_sees(shape, rows):
         "rising": places * 1.0,
         "constant": np.ones(rows),
         "two values": 1.0 * (places < rows // 2),
-        "periodic": np.where(places % (int(rows**0.5) // 8 | 1), places, -1.0),
+        "periodic": np.where(places % (int(rows ** (1 / 3)) | 1), places, -1.0),
         "mostly nan": np.where(places % 5_003 == 1, places, np.nan),
     }[shape]
-    assert scans.medians(pa.array(values), np.array([0, rows])) == [np.nanmedian(values)]
+    assert medians(pa.array(values), np.array([0, rows])) == [np.nanmedian(values)]
 
 
 def test_a_symbol_with_no_bad_rows_counts_zero_and_has_not_vanished(tmp_path):

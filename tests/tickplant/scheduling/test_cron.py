@@ -70,6 +70,12 @@ def test_a_job_for_every_hour_keeps_its_pace_as_clocks_change(zone, day):
     assert slots == [start + 900 * SECOND * step for step in range(1, 201)]
 
 
+def test_the_two_passes_of_a_repeated_hour_compare_in_order():
+    schedule = Schedule("30 * * * *", "America/New_York")
+    first = schedule.after("2026-11-01T05:00:00Z")
+    assert schedule.after(first) - first == dt.timedelta(hours=1)
+
+
 def test_a_calendar_skips_holidays_and_past_its_end_only_weekends():
     schedule = Schedule("0 1 16 ? * *", "America/New_York", calendar="XNYS")
     assert runs(schedule, "2026-11-25T17:00:00", 2) == ["11-27 16:01:00", "11-30 16:01:00"]

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import subprocess
@@ -10,7 +11,10 @@ import psutil
 import pytest
 
 import tickplant
+from tick.net.keys import Key, KeyRing, User
+from tickplant.scheduling.config import FolderConfig
 from tickplant.scheduling.warden import MAX_LOG_BYTES
+from tickplant.testing import wait_until
 
 ALICE, BOB = 61_001, 61_002
 WITH_A_DETACHED_CHILD = """
@@ -150,3 +154,34 @@ def test_an_operator_who_is_not_root_runs_their_own_folder_and_no_other(open_fol
         **{"capture_output": True, "text": True, "timeout": 100},
     )
     assert done.stdout.startswith(f"{ALICE}\n") and "only root can run jobs as" in done.stdout, done
+
+
+@pytest.mark.slow
+def test_another_user_reads_the_ticks_that_their_key_allows_and_only_shared_tables(new_bench, open_folder):
+    owner, key, users = Key.find(), Key.new(Key.find().public), open_folder / "users.json"
+    KeyRing(owner, users).save([User("alice", key.verifier, key.public, read=["trade"])])
+    bench = new_bench(open_folder, users=("alice", "bob"), python=open_folder / "python")
+    key.save(bench.folder / "user.key")
+    start = "import tickplant; db = tickplant.job().db\n"
+    saves = (
+        "for name in 'open', 'private': db.save(name, db.select('trade'), method='flat')\ndb.share('open')\n"
+    )
+    bench.write("a.py", start + saves + "print(db.tables())")
+    bench.write("b.py", start + "print(db.tables(), db.select('open')['price'][0])", "bob")
+    give(bench.folder, ALICE), give(bench.root / "bob", BOB)
+    with tickplant.Stack(tickplant.Market.tables, open_folder, users=users) as stack:
+        with stack.publisher() as feed:
+            feed.publish("trade", ("AAPL", 189.5, 100))
+        stack.drain()
+        bob = FolderConfig(folder=bench.root / "bob", mounts=[bench.folder / "db"])
+        bench.setup = dataclasses.replace(
+            bench.setup,
+            rdb=stack.rdb.address,
+            database=open_folder / "db",
+            jobs=bench.setup.jobs | {"bob": bob},
+        )
+        for job in ("a.py", "b.py"):
+            bench.jobs.request(job)
+            wait_until(lambda: bench.step() or not bench.engine.workers, 200)
+    assert [run["output"] for run in bench.runs] == ["['open', 'private', 'trade']\n", "['open'] 189.5\n"]
+    bench.stop()
