@@ -51,6 +51,8 @@ def take_in(
         schema = as_schema(schema) if chosen else stored
     else:
         schema, options = guess(sources[0], options, [definition.date, definition.asset], whole_numbers=False)
+        if options.date and definition.date == "date" and not find_name("date", schema.names):
+            schema = schema.append(pa.field("date", TYPES["date"]))
     date, asset = (_column(name, schema, options) for name in (definition.date, definition.asset))
     if date == asset:
         raise DataError(f"date= and asset= both name column {date!r}")
@@ -74,7 +76,9 @@ def take_in(
                 "to leave it out, give schema="
             )
     rows = pa.concat_tables(reader.table() for reader in readers)
-    return Intake(rows, date, asset, _dates(rows.select([date]), options), options.zone)
+    return Intake(
+        rows, date, asset, _dates(rows.select([date]), options, readers[0].zone_of(date)), options.zone
+    )
 
 
 def _column(name: str, schema: pa.Schema, options: Options) -> str:
@@ -94,10 +98,12 @@ def _lasting(field: pa.Field, date: str, asset: str) -> pa.Field:
     )
 
 
-def _dates(column: pa.Table, options: Options) -> pa.ChunkedArray:
+def _dates(column: pa.Table, options: Options, own_zone: str | None) -> pa.ChunkedArray:
     values, name = column[0], column.column_names[0]
     if values.type == TYPES["timestamp"]:
-        return pc.local_timestamp(values.cast(pa.timestamp("ns", options.zone or "UTC"))).cast(TYPES["date"])
+        return pc.local_timestamp(values.cast(pa.timestamp("ns", options.zone or own_zone or "UTC"))).cast(
+            TYPES["date"]
+        )
     if values.type == TYPES["date"]:
         return values
     reading = Options(time_format=options.format_of(name), day_first=options.day_first)

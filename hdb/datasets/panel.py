@@ -31,6 +31,7 @@ from tick.values.schema import TYPES
 from tick.values.times import date_of, day_number
 
 MAX_CELLS = 2**31 - 1
+_YEARS = range(1900, 2100)
 _NONE = -1
 
 
@@ -38,7 +39,7 @@ def sessions(calendar: str, first: dt.date, last: dt.date) -> tuple[np.ndarray, 
     """The trading days' numbers, and their opening times."""
     exchange = TradingCalendar(calendar)
     for date in (first, last):
-        if not exchange.knows(date):
+        if date.year not in _YEARS or not exchange.knows(date):
             raise DataError(f"the calendar {calendar} does not reach {date}")
     days = range(day_number(first), day_number(last) + 1)
     found = [(day, session.open) for day in days if (session := exchange.session(date_of(day)))]

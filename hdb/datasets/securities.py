@@ -18,6 +18,7 @@ from hdb.kernels.columns.keys import encode
 from hdb.kernels.columns.views import decoded, whole
 from hdb.loading import metrics
 from hdb.loading.files import File, files_at, is_hidden, is_path, without_secrets
+from hdb.loading.formats.layout import SEPARATORS, records
 from hdb.loading.options import Options
 from hdb.loading.reading import Reader
 from tick.errors import DataError
@@ -42,6 +43,8 @@ def load_securities(db: Database, source: Any, options: Mapping[str, Any]) -> in
             sources = files_at(source) if is_path(source) else [to_arrow(source)]
             spells = pa.concat_tables(Reader(each, SCHEMA, checked, required).table() for each in sources)
         report.rows_received = report.rows_added = len(spells)
+        if not len(spells):
+            return 0
         with db.transaction(lock=TABLE) as transaction:
             if TABLE in db.tables():
                 old = db.select(TABLE, columns=SCHEMA.names)
@@ -73,7 +76,8 @@ def _lean_spells(source: str | os.PathLike[str]) -> pa.Table:
 
 
 def _lean_rows(file: File) -> list[dict[str, Any]]:
-    width = file.head(256).lstrip().split(b"\n")[0].count(b",") + 1
+    text = file.head(4096).decode(errors="replace")  # the exchange, a third column, may be absent
+    width = max((len(record.cells) for each in SEPARATORS for record in records(text, each)), default=2)
     options = Options(names=["date", "ticker"] + [""] * (width - 2))
     return Reader(file, schema(date="date", ticker="string"), options, ["date", "ticker"]).table().to_pylist()
 

@@ -104,7 +104,7 @@ def files_at(source: str | os.PathLike[str]) -> list[File]:
         path = os.path.expanduser(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise DataError(f"cannot read {name}: it is a folder or a pipe; name a file")
-        return unzipped(File(name, os.path.getsize(path), functools.partial(open, path, "rb")))
+        return unzipped(File(name, os.path.getsize(path), lambda: open(path, "rb")))
 
 
 def unzipped(file: File) -> list[File]:

@@ -28,6 +28,7 @@ _IDENTIFIER = re.compile(
     r"(^|_)(s?id|code|cusip|isin|sedol|figi|cik|permno|gvkey|zip|account)$", re.IGNORECASE
 )
 _TIME = re.compile(r"(^|_)(time|timestamp|datetime|ts)$", re.IGNORECASE)
+_MIDNIGHT = r"[T ]0?0:00(:00(\.0+)?)? ?(Z|[-+]\d\d:?\d\d)?"
 _DAY = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
     r"|(\d\d?[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?,?)[- ]\d{2,4})"
@@ -117,9 +118,9 @@ def _text_type(name: str, texts: pa.ChunkedArray, whole_numbers: bool) -> str:
         """A stray cell is then refused with its line, and does not turn the column into text."""
         return 2 * count(regex) > len(values)
 
-    if mostly(rf"^{_DAY},?[T ]+\d\d?:\d\d") and count(r"[T ]00:00(:00)?$") < len(values):
+    if mostly(rf"^{_DAY},?[T ]+\d\d?:\d\d") and count(f"{_MIDNIGHT}$") < len(values):
         return "timestamp"
-    if mostly(rf"^{_DAY}([T ]00:00(:00)?)?$") or name.lower().split("_")[-1] == "date":
+    if mostly(f"^{_DAY}({_MIDNIGHT})?$") or name.lower().split("_")[-1] == "date":
         return "date"
     if mostly(r"(?i)^(true|false)$"):
         return "bool"

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -26,9 +26,9 @@ from tick.errors import DataError
 from tick.values.schema import TYPES, suggest
 from tick.values.tables import is_text
 
-_PIECES_A_THREAD = 8
+_PIECES_A_THREAD = 16
 _DATE = pa.field("date", TYPES["date"])
-Source = File | pa.Table
+Source: TypeAlias = File | pa.Table
 
 
 def read(path: str | os.PathLike[str], schema: Any = None, **options: Any) -> pa.Table:
@@ -88,8 +88,9 @@ class Reader:
         missing = [name for name, found in self._sources.items() if not found and name not in self._constants]
         for name in missing:
             if name not in options.optional:
+                headers = [repr(each[:40])[1:-1] for each in self._format.names if each]
                 raise DataError(
-                    f"{self.name} has no column {name!r}{suggest(name, filter(None, self._format.names))} "
+                    f"{self.name} has no column {name!r}{suggest(name, headers)} "
                     "(rename= maps its names to yours, and constants= fills a column that it lacks)"
                 )
         if not any(self._sources.values()):
@@ -101,6 +102,10 @@ class Reader:
     def unread(self) -> list[str]:
         """The file's columns that the schema leaves out."""
         return [name for name in self._format.names if name and name not in self._sources.values()]
+
+    def zone_of(self, name: str) -> str | None:
+        """The zone that a typed source gives a column, which becomes UTC as it is read."""
+        return getattr(self._format.types.get(self._sources.get(name) or ""), "tz", None)
 
     def _source_of(self, name: str) -> str | None:
         names, rename = self._format.names, self.options.rename

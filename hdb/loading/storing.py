@@ -18,7 +18,7 @@ from hdb.loading.files import File, files_at, is_path, modified, without_secrets
 from hdb.loading.options import Options
 from hdb.loading.reading import Reader
 from hdb.storage.catalog import Versions
-from hdb.writing.preparing import METHODS, by_date, choice
+from hdb.writing.preparing import METHODS, by_date, choice, with_dates
 from tick.errors import DataError
 from tick.plant.calendar import Calendar
 from tick.values.schema import TYPES, check_name
@@ -50,7 +50,8 @@ def load(
             raise DataError("there is no file to load")
         report.bytes = sum(file.size_bytes for file in files)
         report.source_last_updated = max(filter(None, map(modified, paths)), default=None)
-        catalog = Versions(str(db.path)).pin().catalog
+        pin = Versions(str(db.path)).pin()
+        catalog = pin.catalog
         known = catalog.table(table)
         if schema is None and known and not checked.preset:
             schema = known.schema
@@ -59,14 +60,18 @@ def load(
         keys = (
             [] if replace else [key for (key,) in catalog.run("SELECT key FROM keys WHERE name = ?", [table])]
         )
-        seen: set[str] = set()
+        seen: set[tuple[str, dt.date | None]] = set()
         replaced: set[dt.date | None] = set()
         with db.transaction() as transaction:
             for file, reader in zip(files, readers, strict=True):
-                key = _key(file, reader.options, keys)
-                if key in seen or (not replace and db.has_key(table, key)):
+                # A partitioned table keeps keys by date, which tells equal files of two dates apart.
+                day = reader.options.date
+                key = _key(file, reader.options.constants, None if method == "partitioned" else day, keys)
+                dates, whole = catalog.key_dates(table, key)
+                stored = whole and (day is None or method != "partitioned" or day in dates)
+                if (key, day) in seen or (stored and not replace):
                     continue
-                seen.add(key)
+                seen.add((key, day))
                 partitions = (
                     Partitions(reader, roll_at, bool(known and known.own_date))
                     if method == "partitioned"
@@ -97,7 +102,8 @@ def _clock(schema: pa.Schema, own_date: bool) -> str | None:
 
 def _chunks(reader: Reader) -> Iterator[pa.Table]:
     limit = min(CHUNK_BYTES, psutil.virtual_memory().available // 8)
-    batches, size_bytes = [], 0
+    batches: list[pa.RecordBatch] = []
+    size_bytes = 0
 
     def taken() -> pa.Table:
         chunk = pa.Table.from_batches(batches)
@@ -114,13 +120,13 @@ def _chunks(reader: Reader) -> Iterator[pa.Table]:
         yield taken()
 
 
-def _key(file: File, options: Options, loaded: Sequence[str]) -> str:
+def _key(file: File, constants: Mapping[str, Any], date: dt.date | None, loaded: Sequence[str]) -> str:
     """Names the rows that a file gives, whatever it is called and however it is compressed.
 
     A file that has only grown since it was loaded is refused, as its first rows would be there twice.
     """
-    constants = sorted((name, str(value)) for name, value in options.constants.items())
-    digest = xxhash.xxh3_128(repr((constants, str(options.date))).encode())
+    added = sorted((name, str(value)) for name, value in constants.items())
+    digest = xxhash.xxh3_128(repr((added, str(date))).encode())
     sizes = sorted({int(key.split(":")[1]) for key in loaded if key.startswith("file:")}, reverse=True)
     size_bytes, known, grown = 0, set(loaded), False
     with file.open() as content:
@@ -155,7 +161,9 @@ class Partitions:
 
     def split(self, rows: pa.Table) -> dict[dt.date | None, pa.Table]:
         if self._column == "date" or not self._column:
-            return by_date(rows, self._date, use_column=bool(self._column))
+            return by_date(
+                with_dates(rows) if self._column else rows, self._date, use_column=bool(self._column)
+            )
         times = rows[self._column]
         least, most = (end.value for end in pc.min_max(times).values())
         if self._date and not self._rolls:

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +17,7 @@ from tick.errors import DataError
 from tick.values.schema import suggest
 from tick.values.tables import is_text
 
-Rows = pa.Table | pa.RecordBatchReader
+Rows: TypeAlias = pa.Table | pa.RecordBatchReader
 _BATCH_ROWS = 65_536
 _CELL_CHARACTERS = 200
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"

@@ -65,7 +65,7 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "options"]
     for name, (flag, kind, metavar, text) in _OPTIONS.items():
         option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading the file")
-        annotation = Annotated[kind, option]
+        annotation = Annotated[kind, option]  # type: ignore[valid-type]
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         )

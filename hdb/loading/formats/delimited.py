@@ -78,7 +78,7 @@ class Delimited(TextFormat):
     def _columns(self, block: Block, types: Mapping[int, pa.DataType]) -> dict[int, pa.Array]:
         blanks = f' \t"\x1a{self.separator}'
         names = {str(place): kind for place, kind in types.items()}
-        data = block.data or b"\n"
+        data, quoted = block.data or b"\n", b'"' in block.data
         try:
             table = csv.read_csv(
                 pa.BufferReader(data),
@@ -89,7 +89,8 @@ class Delimited(TextFormat):
                 ),
                 csv.ParseOptions(
                     delimiter=self.separator,
-                    newlines_in_values=b'"' in data,
+                    quote_char='"' if quoted else False,
+                    newlines_in_values=quoted,
                     invalid_row_handler=lambda row: "error" if row.text.strip(blanks) else "skip",
                 ),
                 csv.ConvertOptions(

@@ -18,22 +18,23 @@ _IS_OBJECT = "CASE WHEN json_valid(line) THEN json_type(line) = 'OBJECT' ELSE fa
 
 class JsonLines(TextFormat):
     def __init__(self, file: File, options: Options) -> None:
+        import duckdb  # slow to import
+
         super().__init__(file, options)
+        self._engine = duckdb.connect(config={"threads": 1, "enable_external_access": False})
         self.names = []
         for piece in self.pieces({}):  # a key may first appear on any line
             self.names += [key for key in piece.parse().columns if key not in self.names]
 
     def parse(self, block: Block, wanted: Mapping[str, pa.DataType]) -> Raw:
         """With nothing `wanted`, gives the keys that occur."""
-        import duckdb
-
         texts = pc.split_pattern(pa.array([self.text(block)]), "\n").flatten()
         numbers = pc.indices_nonzero(pc.not_equal(pc.utf8_trim_whitespace(texts), ""))
 
         def line_of(row: int) -> int:
             return self.line_at(block.offset) + numbers[row].as_py()
 
-        with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as connection:
+        with self._engine.cursor() as connection:
             connection.register("lines", pa.table({"line": texts.take(numbers)}))
 
             def select(columns: str, *params: Any) -> list[pa.Array]:

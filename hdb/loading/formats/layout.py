@@ -130,7 +130,7 @@ def _is_title(record: Record, width: int) -> bool:
     prose = len(record.filled) == 1 < width and re.search(
         r"[^\W\d]{2}.*\s\S|\s[^\W\d]{2}|^sep=", first.strip()
     )
-    return bool(prose or first.startswith("#"))
+    return bool(prose or first.startswith("# " if len(record.cells) == width else "#"))
 
 
 def is_trailer(cells: list[str], layout: Layout, times: Collection[int], ended: bool) -> bool:

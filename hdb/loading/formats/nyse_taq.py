@@ -75,7 +75,7 @@ def open_taq(file: File, options: Options, schema: pa.Schema | None) -> tuple[Fo
         date = options.date or dt.datetime.strptime(digits, "%Y%m%d").date()
     except ValueError:
         raise DataError(f"{file.name} has no date like 20250701 in its name; give date=") from None
-    columns = [column for column in layout if find_name(column[2], source.names)]
+    columns = [column for column in layout if not title or column[2] in source.names]
     schema = schema or make_schema(**{ours: kind for ours, kind, _ in columns})
     prices = [name for name in ("bid", "ask") if name in schema.names]
     scale = dict.fromkeys(prices if title else (), Fraction(1, 10_000))

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from hdb.kernels.columns.views import decoded, plain
 from hdb.loading.options import COUNT_UNITS, Options, is_number
 from hdb.loading.values.cells import BadCell, attempt, each, refuse, tidied
+from hdb.loading.values.dates import Dates
 from hdb.loading.values.numbers import Numbers, booleans, scaled
-from hdb.loading.values.times import LOCAL, UTC, RowDates, Times
+from hdb.loading.values.times import RowDates, Times
 from tick.errors import DataError
 from tick.values.schema import TYPES, type_name
 from tick.values.tables import cast_exactly, is_text
@@ -23,7 +24,8 @@ class Converter:
 
     def __init__(self, options: Options, separator: str | None, keys: Collection[str]) -> None:
         self._options, self._keys = options, keys
-        self.numbers, self._times = Numbers(options.decimal, separator), Times(options)
+        self.numbers, dates = Numbers(options.decimal, separator), Dates(options.day_first)
+        self._times, self._zoneless = Times(options, dates), Times(Options(), dates)
 
     def convert(self, values: pa.Array, field: pa.Field, row_dates: RowDates) -> pa.Array:
         """Raises BadCell."""
@@ -34,7 +36,7 @@ class Converter:
         if is_text(kind):
             converted = _text(values, kind, name in self._keys)
         elif pa.types.is_nested(values.type):
-            raise DataError(f"column {name!r} holds {values.type}, which cannot be read as {type_name(kind)}")
+            raise BadCell(0, f"cannot be read as {type_name(kind)}")
         elif pa.types.is_timestamp(kind):
             converted = self._times.read(decoded(values), self._options.format_of(name), row_dates)
         elif pa.types.is_date(kind):
@@ -72,37 +74,36 @@ class Converter:
         kind, pattern = TYPES["date"], self._options.format_of(name)
         if pa.types.is_date(values.type):
             return values.cast(kind)
-        if not pa.types.is_timestamp(values.type):
-            values = values.cast(pa.string())
-            if not pattern and (iso := attempt(lambda part: part.cast(kind), values)) is not None:
-                return iso
-            values = tidied(values)
-            # One format for the whole file may be meant for its times alone.
-            own = isinstance(self._options.time_format, dict)
-            counted = pattern in COUNT_UNITS and (own or pc.max(pc.utf8_length(values)).as_py() > 8)
-            if counted and pc.all(pc.ascii_is_decimal(values)).as_py():
-                values = Times(Options()).read(values, pattern, lambda: None)
-            else:
-                dated = (
-                    pattern and ("%y" in pattern.lower() or "%F" in pattern) and (own or "%M" not in pattern)
-                )
-                if not dated and not pc.any(pc.match_substring(values, ":")).as_py():
-                    return self._times.dates.read(values)
-                clock = Times(Options())
-                clock.dates = self._times.dates
-                if not dated:  # a midnight is its date whatever its offset
-                    values = pc.replace_substring_regex(values, r"(:\d\d(?:\.\d+)?) ?[-+]\d\d:?\d\d$", r"\1")
-                values = clock.read(values, pattern if dated else None, lambda: None)
-        local = (
-            pc.local_timestamp(values)
-            if values.type.tz not in (None, UTC.tz)
-            else values.cast(LOCAL, safe=False)
-        )
-        refuse(
-            pc.not_equal(pc.floor_temporal(local, unit="day"), local),
-            "has a time of day, which a date would lose",
-        )
-        return local.cast(kind)
+        if pa.types.is_timestamp(values.type):
+            return _midnights(values)
+        texts = values.cast(pa.string())
+        if not pattern and (iso := attempt(lambda part: part.cast(kind), texts)) is not None:
+            return iso
+        texts = tidied(texts)
+        if pattern and isinstance(self._options.time_format, str) and not _suits_dates(pattern, texts):
+            pattern = None
+        if pattern in COUNT_UNITS or pc.any(pc.match_substring(texts, ":")).as_py():
+            if not pattern:  # a midnight is its date whatever its offset
+                texts = pc.replace_substring_regex(texts, r"(:\d\d(?:\.\d+)?) ?[-+]\d\d:?\d\d$", r"\1")
+            return _midnights(self._zoneless.read(texts, pattern, lambda: None))
+        return self._times.dates.read(texts, pattern and pattern.replace("%F", "%Y-%m-%d"))
+
+
+def _suits_dates(time_format: str, texts: pa.Array) -> bool:
+    """One format for the whole file may be meant for its times alone."""
+    if time_format in COUNT_UNITS:
+        return bool(pc.all(pc.match_substring_regex(texts, r"^-?\d{9,}$")).as_py())
+    clock = "%M" in time_format or "%T" in time_format
+    return not clock or bool(pc.any(pc.match_substring(texts, ":")).as_py())
+
+
+def _midnights(times: pa.Array) -> pa.Array:
+    local = pc.local_timestamp(times)
+    refuse(
+        pc.not_equal(pc.floor_temporal(local, unit="day"), local),
+        "has a time of day, which a date would lose",
+    )
+    return local.cast(TYPES["date"])
 
 
 def _text(values: pa.Array, kind: pa.DataType, is_key: bool) -> pa.Array:
@@ -110,7 +111,7 @@ def _text(values: pa.Array, kind: pa.DataType, is_key: bool) -> pa.Array:
         try:
             values = decoded(values).cast(pa.large_string())
         except pa.ArrowException:
-            raise DataError(f"a column of {values.type} cannot be read as text") from None
+            raise BadCell(0, "cannot be read as text") from None
     values = cast_exactly(values, kind, "text")
     labels = values.dictionary if pa.types.is_dictionary(kind) else values
     if is_key and (

@@ -27,7 +27,7 @@ _NAMED = [
         rf"(?P<year>\d{{4}}){_GAP}{_MONTH}{_GAP}{_DAY}",
     )
 ]
-_UNKNOWN = "is not a date that I can read; give its pattern, as in time_format='%d/%m/%Y'"
+_UNKNOWN = "has a form that I cannot read; give its pattern, as in time_format='%d/%m/%Y %H:%M'"
 _ASK = "could have the day or the month first; say which with day_first=True or False"
 
 
@@ -48,7 +48,9 @@ class Dates:
                         dt.datetime.strptime(text, pattern).date() if pattern else self._parse(row, text)
                     )
                 except (ValueError, KeyError, re.error):
-                    raise BadCell(row, "is not a date in the calendar") from None
+                    raise BadCell(
+                        row, f"is not a date like {pattern!r}" if pattern else "is not a date in the calendar"
+                    ) from None
             return dates
 
         return by_spelling(parse, texts, pa.date32())
@@ -60,13 +62,13 @@ class Dates:
                 self._settled.setdefault("day_first", first > 12)
 
     def _parse(self, row: int, text: str) -> dt.date:
-        text = _WEEKDAY.sub("", text.lower())
+        text = _WEEKDAY.sub("", text.lower()).removesuffix(".0")  # 2024.0 has been through a float
         if found := _YEAR_FIRST.fullmatch(text):
             return dt.date(*(int(part) for part in found.groups() if part))
         if found := _YEAR_LAST.fullmatch(text):
             day, month = int(found[1]), int(found[2])
             if day != month and "day_first" not in self._settled:
-                raise BadCell(row, _ASK if max(day, month) <= 12 else _UNKNOWN)
+                raise BadCell(row, _ASK)
             day, month = (day, month) if self._settled.get("day_first") else (month, day)
             if month > 12 >= day:
                 raise BadCell(row, "has its day and month in the other order from the rest")

@@ -15,6 +15,7 @@ from tick.values.tables import cast_exactly
 _SPACES = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
 _EITHER = r"^[-+]?[1-9]\d{0,2}[%s]\d{3}$"
 _ASK = "could have a decimal mark or a thousands mark; say which is decimal with decimal='.' or decimal=','"
+_ACCOUNTING_MINUS = r"^\((\d[^-]*)\)$|^(\d[^-]*)-$"
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 
 
@@ -45,12 +46,12 @@ class Numbers:
             self._settled.setdefault("decimal", "." if points > commas else ",")
 
     def read(self, texts: pa.Array, kind: pa.DataType) -> pa.Array:
-        decimal = self._settled.get("decimal")
-        if decimal == "." or not (decimal or "." in self._doubtful):
-            plain = attempt(lambda part: part.cast(kind), texts)
-            if plain is not None and _is_faithful(texts, plain):
-                return plain
+        if (plain := self._plain(texts, kind)) is not None:
+            return plain
         texts = tidied(texts)
+        if (plain := self._plain(texts, kind)) is not None:
+            return plain
+        texts = pc.replace_substring_regex(texts, _ACCOUNTING_MINUS, r"-\1\2")
         self.settle([texts])
         if "decimal" not in self._settled:
             doubtful = ".," if pc.any(pc.match_substring(texts, ",")).as_py() else self._doubtful
@@ -68,12 +69,17 @@ class Numbers:
         refuse(pc.and_not(pc.is_inf(numbers), infinite), f"is too large for {type_name(kind)}")
         return numbers
 
-
-def _is_faithful(texts: pa.Array, numbers: pa.Array) -> bool:
-    """Arrow reads 0x10 as 16, and a float too large as infinity."""
-    if pa.types.is_floating(numbers.type):
-        return bool(pc.all(pc.is_finite(numbers), min_count=0).as_py())
-    return b"x" not in bytes(texts.buffers()[2] or b"").lower()
+    def _plain(self, texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
+        """What Arrow reads by itself, and rightly: it takes 0x10 for 16, and 1e999 for infinity."""
+        decimal, data = self._settled.get("decimal"), bytes(texts.buffers()[2] or b"")
+        points_are_decimal = decimal == "." or (not decimal and "." not in self._doubtful)
+        if b"x" in data or b"X" in data or (b"." in data and not points_are_decimal):
+            return None
+        if decimal == ",":
+            buffers = [*texts.buffers()[:2], pa.py_buffer(data.replace(b",", b"."))]
+            texts = pa.Array.from_buffers(texts.type, len(texts), buffers, texts.null_count, texts.offset)
+        numbers = attempt(lambda part: part.cast(kind), texts)
+        return numbers if numbers is not None and pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
 
 
 def scaled(values: pa.Array, factor: Fraction, kind: pa.DataType) -> pa.Array:

@@ -30,8 +30,8 @@ RowDates = Callable[[], pa.Array | None]
 class Times:
     """Reads one file's times."""
 
-    def __init__(self, options: Options) -> None:
-        self._options, self.dates = options, Dates(options.day_first)
+    def __init__(self, options: Options, dates: Dates) -> None:
+        self._options, self.dates = options, dates
 
     def read(self, values: pa.Array, time_format: str | None, row_dates: RowDates) -> pa.Array:
         """`row_dates` gives the date column, if there is one, for times that have no date of their own."""

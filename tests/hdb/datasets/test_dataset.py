@@ -133,6 +133,11 @@ def test_copies_as_people_save_them_add_nothing(scores, tmp_path):
     assert scores.upload(path)[:3] == (2, 0, 1)
 
 
+def test_a_zoned_date_is_the_date_in_its_own_zone(scores):
+    scores.upload(pd.DataFrame({"day": [pd.Timestamp("2024-01-02", tz="Asia/Tokyo")], "ticker": ["7203"]}))
+    assert scores.as_of()["asof_date"].to_pylist() == [dt.date(2024, 1, 2)]
+
+
 def test_racing_uploads_take_turns(db, scores):
     def upload(value):
         return db.dataset("scores", date="day", asset="ticker").upload(
@@ -215,7 +220,7 @@ def test_daily_snapshots_take_their_date_from_the_upload(db, market_data):
     financials = db.dataset("financials", date="date", asset="Symbol")
     for path in sorted(market_data.glob("sp500_financials/*.csv")):
         date = path.stem[-10:]
-        assert financials.upload(path, f"{date}T22:00Z", constants={"date": date}).new == 503
+        assert financials.upload(path, f"{date}T22:00Z", date=date).new == 503
     monday = financials.panel("2026-08-24", "2026-08-24").to_pandas().set_index("sid")["price_earnings"]
     assert monday["MMM"] == pd.read_csv(path, index_col="Symbol")["Price/Earnings"]["MMM"]
 

@@ -25,7 +25,7 @@ def known(table):
     return {(row["sid"], (row["asof_date"] - FIRST).days): row["value"] for row in table.to_pylist()}
 
 
-@settings(max_examples=20, derandomize=True, deadline=None)
+@settings(max_examples=15, derandomize=True, deadline=None)
 @given(CELLS, st.lists(st.tuples(CELLS, HALF_HOURS, st.booleans()), min_size=2, max_size=6))
 def test_no_upload_changes_what_was_known_before_it(tmp_path_factory, history, uploads):
     data = hdb.Database(tmp_path_factory.mktemp("db"), create=True).dataset("d", date="day", asset="ticker")

@@ -42,7 +42,7 @@ def test_the_same_file_adds_nothing_until_its_date_is_removed(db, csv_of, trades
     path = csv_of(trades("2026-01-05"), trades("2026-01-06"))
     copy = write(gzip.compress(path.read_bytes()), "copy.gz")
     assert db.load([path, copy], "trade", TRADE) == 400
-    assert db.load(copy, "trade") == 0
+    assert db.load(copy, "trade") == db.load(copy, "trade", date="2026-01-05") == 0
     db.remove("trade", "2026-01-06")
     assert db.load(path, "trade") == 200
     assert len(db.select("trade")) == 400

@@ -44,6 +44,7 @@ SAVED = {
     "decimal commas": SEMICOLONS,
     "thousands points": SEMICOLONS.replace("1234", "1.234").replace("1200", "1.200"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("1200", '"1,200"'),
+    "signs": CLEAN.replace(",7", ",+7"),
     "whole numbers with a point": CLEAN.replace("1200", "1200.0"),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -263,6 +264,19 @@ def test_times_in_each_form(write, text, options, utc):
 def test_doubtful_times_are_refused(write, text, options, message):
     with pytest.raises(tick.DataError, match=f"line 2, column 'time': '{text}'.*{message}"):
         hdb.read(write(f"time\n{text}\n"), {"time": "timestamp"}, **options)
+
+
+def test_accountants_negatives_and_dates_at_midnight(write):
+    path = write("day,n\n2026-01-15T00:00:00+09:00,(1.5)\n12/31/1999 0:00,2-\nNA,NaN\n")
+    assert hdb.read(path, {"day": "date", "n": "float64"}).to_pydict() == {
+        "day": [dt.date(2026, 1, 15), dt.date(1999, 12, 31), None],
+        "n": [-1.5, -2, None],
+    }
+
+
+def test_a_bad_first_row_is_no_comment(write):
+    with pytest.raises(tick.DataError, match="line 2, column 'a': '#DIV/0!'"):
+        hdb.read(write("# a comment\n#DIV/0!,1\n2,3\n"), {"a": "int8"}, names=["a", "b"])
 
 
 def test_a_time_of_day_takes_the_date_column(write):

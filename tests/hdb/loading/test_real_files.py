@@ -87,6 +87,8 @@ def test_taq_trades_keep_nanoseconds_spaces_and_zeros(market_data, write):
     assert ours["correction"].to_pylist() == theirs["Trade Correction Indicator"].tolist()
     ended = write(path.read_text().rstrip("\n") + "\nEND|20250701|113" + "|" * 12 + "\n", path.name)
     assert hdb.read(ended, preset="nyse_taq").to_pylist() == ours.to_pylist()
+    with pytest.raises(tick.DataError, match="no column 'sym'"):
+        hdb.read(write(path.read_text().replace("Symbol", "Other"), path.name), preset="nyse_taq")
     with pytest.raises(tick.DataError, match="no date like 20250701 in its name"):
         hdb.read(write(path.read_text(), "trades.psv"), preset="nyse_taq")
 
