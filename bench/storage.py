@@ -8,7 +8,9 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -52,13 +54,20 @@ def as_polars(quotes: pa.Table) -> pl.DataFrame:
     )
 
 
+def twice(call: Callable[[], Any]) -> tuple[float, float, Any]:
+    """The first run's time, which includes getting fresh memory from the system, the best, and the answer."""
+    first_ms = best_ms(call, 1e-9)[0]
+    later_ms, answer = best_ms(call)
+    return first_ms, min(first_ms, later_ms), answer
+
+
 def k5(scale: float) -> list[Result]:
     quotes = ticks("quote", int(ROWS * scale))
     work = f"{len(quotes):,} quotes"
     Parting(quotes[:1000], "sym", "time").table(quotes.column_names)
-    ours_ms, ours = best_ms(lambda: Parting(quotes, "sym", "time").table(quotes.column_names), 3)
+    ours_first, ours_ms, ours = twice(lambda: Parting(quotes, "sym", "time").table(quotes.column_names))
     frame = as_polars(quotes)
-    polars_ms, theirs = best_ms(lambda frame=frame: frame.sort("sym", maintain_order=True))
+    polars_first, polars_ms, theirs = twice(lambda frame=frame: frame.sort("sym", maintain_order=True))
     if not np.array_equal(theirs["bid"].to_numpy(), ours["bid"].to_numpy()):
         raise AssertionError("polars orders the quotes differently")
     del ours, theirs, frame
@@ -75,9 +84,10 @@ def k5(scale: float) -> list[Result]:
             shutil.rmtree(db.path)
             os.sync()
             plain.append(plain_write_ms(folder / "plain", size_bytes))
+    first = f"first run {ours_first:,.0f} ms, polars {polars_first:,.0f}"
     rate = f"{size_bytes / min(writes) / 1e3:,.0f} MB/s, ordered, checksummed and committed"
     return [
-        Result("K5", f"Order {work} by symbol", "ms", ours_ms, {"polars": polars_ms}, 5),
+        Result("K5", f"Order {work} by symbol", "ms", ours_ms, {"polars": polars_ms}, 5, note=first),
         Result("K5", f"Write {work}", "ms", min(writes), {"the disk alone": min(plain)}, 0.8, note=rate),
     ]
 
