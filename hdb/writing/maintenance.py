@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from hdb.kernels.runtime.progress import track
 from hdb.queries.arguments import Span
-from hdb.queries.matching import matching as _matching
+from hdb.queries.matching import matching
 from hdb.storage.catalog import PartInfo, TableInfo
 from hdb.storage.edit import Edit
 from hdb.storage.piece import conform
@@ -249,7 +249,7 @@ def correct(root: str, name: str, span: Span, where: Any, values: Mapping[str, A
             refuse_spilled(old)
             new, kept = [], []
             tables = [_whole(change, table, part) for part in old]
-            masks = _matching(table, old[0].date, tables, where)
+            masks = matching(table, old[0].date, tables, where)
             for part, rows in zip(old, tables, strict=True):
                 mask, masks = masks[: len(rows)], masks[len(rows) :]
                 count = pc.sum(mask, min_count=0).as_py()
