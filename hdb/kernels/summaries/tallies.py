@@ -233,10 +233,8 @@ def _add_up(
             prefetch(tallies, ahead)
             prefetch(tallies, ahead + 1)
             tally = tallies[order[place]]
-            first, last = (
-                (tally.first_time, np.int64(tally.first_row)),
-                (tally.last_time, np.int64(tally.last_row)),
-            )
+            first: tuple[Any, Any] = (tally.first_time, np.int64(tally.first_row))
+            last: tuple[Any, Any] = (tally.last_time, np.int64(tally.last_row))
             high, low, count = max(high, tally.high), min(low, tally.low), count + tally.count
             if tally.sides == HAS_BOTH:
                 total, other_total, pairs = (

@@ -206,9 +206,18 @@ def test_large_polars_categoricals_keep_their_symbols(symbols, gaps):
     quotes = pl.from_arrow(market.ticks("quote", 70_000, symbols))
     if gaps:
         quotes = quotes.with_columns(sym=pl.when(pl.col("bid") > 100.1).then("sym"))
-    joined = asof_join(quotes, quotes)
+    own_categories = pl.Categorical(pl.Categories.random(physical=pl.UInt16))
+    joined = asof_join(quotes, quotes.cast({"sym": pl.String}).cast({"sym": own_categories}))
     assert joined["sym"].to_pylist() == quotes["sym"].to_list()
     assert joined == asof_join(joined.select(quotes.columns), quotes.to_arrow())
+
+
+@pytest.mark.parametrize("direction", ["backward", "forward"])
+def test_vouching_for_a_large_parted_table_changes_no_answer(direction):
+    trades, quotes = market.ticks("trade", 9_000, 300), market.ticks("quote", 20_000, 200, "parted")
+    assert asof_join(trades, parted(quotes), direction=direction) == asof_join(
+        trades, quotes, direction=direction
+    )
 
 
 def test_damaged_symbol_codes_and_offsets_cannot_lead_a_loop_astray():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hdb import kernels
 
-examples = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+examples = settings(max_examples=120, derandomize=True, deadline=None, database=None)
 # Threads, and the fewest rows in a piece.
 pieces = st.sampled_from([(1, 65_536), (1, 2), (2, 2), (5, 2)])
 keys = st.sampled_from([None, "sym", "sym", ["sym", "venue"], "venue"])

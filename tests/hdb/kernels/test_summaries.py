@@ -71,6 +71,13 @@ def test_large_bars_with_gaps_agree_with_pandas_on_any_thread_count(split, order
     pd.testing.assert_frame_equal(results[0].to_pandas()[expected.columns], expected)
 
 
+def test_more_bars_than_are_tallied_at_once_lose_no_trade():
+    times = np.arange(600_000)
+    result = bars({"time": times, "price": times, "size": np.ones_like(times)}, 3, by=None)
+    assert np.array_equal(result["open"], times[::3]) and np.array_equal(result["high"], times[2::3])
+    assert result["volume"].unique().to_pylist() == [3]
+
+
 def test_integer_prices_stay_integers():
     quotes = {"time": [1, 2], "bid": pa.array([10, 12], pa.int32()), "ask": [11, 2**53]}
     stats = quote_stats(quotes)
