@@ -252,7 +252,7 @@ class Database(Queries):
         return load_metrics(self._root, name)
 
     def load_securities(self, source: Any, **options: Any) -> int:
-        """Put rows of sid, ticker, start_date and end_date in the security master, in place of those sids'."""
+        """Give securities their histories in the master: rows of sid, ticker, start_date and end_date."""
         from hdb.datasets.securities import load_securities
 
         return load_securities(self, source, options)
