@@ -118,11 +118,11 @@ def _panel(securities: int, every: int) -> Result:
         ms, ours = best_ms(lambda: data.panel(first, last))
 
         # polars starts with its rows in memory and sorted, and with the trading days worked out.
-        known = pl.from_arrow(db.select("signal")).sort("timestamp").rechunk()
-        sids = known.select(pl.col("sid").unique().sort())
+        stored = pl.from_arrow(db.select("signal"))
+        sids = stored.select(pl.col("sid").unique().sort())
 
-        def theirs():
-            grid = calendar.lazy().join(sids.lazy(), how="cross", maintain_order="left_right")
+        def theirs(outer, inner, known):
+            grid = outer.lazy().join(inner.lazy(), how="cross", maintain_order="left_right")
             options = {
                 "by": "sid",
                 "allow_exact_matches": False,
@@ -135,12 +135,17 @@ def _panel(securities: int, every: int) -> Result:
                 .collect()
             )
 
-        peer_ms, frame = best_ms(theirs)
-        np.testing.assert_array_equal(ours["value"].to_numpy(), frame["value"].to_numpy())
+        peers, values = {}, ours["value"].to_numpy().reshape(len(days), securities)
+        for name, sides, order, expected in (
+            ("polars by day", (calendar, sids), ["timestamp"], values),
+            ("polars by security", (sids, calendar), ["sid", "timestamp"], values.T),
+        ):
+            peers[name], frame = best_ms(partial(theirs, *sides, stored.sort(order).rechunk()), 3)
+            np.testing.assert_array_equal(frame["value"].to_numpy(), expected.ravel())
     work = (
         f"Panel of {securities:,} securities over 10 years, {'daily' if every == 1 else 'quarterly'} values"
     )
-    return Result("panel", work, "ms", ms, {"polars": peer_ms}, goal=2, note=f"{len(ours):,} rows")
+    return Result("panel", work, "ms", ms, peers, goal=2, note=f"{len(ours):,} rows")
 
 
 JOBS = {"load": load, "panel": panel}

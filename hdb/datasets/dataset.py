@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from hdb.checks.calendar import TradingCalendar
 from hdb.datasets import panel, securities
-from hdb.datasets.definition import Definition, create_empty, dataset_names, recall, remember
+from hdb.datasets.definition import Definition, dataset_names, recall, remember
 from hdb.datasets.intake import take_in
 from hdb.datasets.polling import Arrival, arrivals
 from hdb.datasets.revisions import STAMPS, Changes, History, compare
@@ -225,7 +225,7 @@ class Dataset:
             if len(rows):
                 transaction.save(table, rows, method="splayed", mode="append", force=True)
             elif first:
-                create_empty(transaction, table, rows.schema)
+                transaction.create(table, rows.schema, "splayed")
 
     def _finished(self, done: Upload) -> Upload:
         with self._db.snapshot() as snapshot:

@@ -6,10 +6,7 @@ import dataclasses
 import json
 from typing import Any
 
-import pyarrow as pa
-
 from hdb.queries.snapshot import Snapshot
-from hdb.storage.catalog import TableInfo
 from hdb.storage.disk import refuse_newer
 from hdb.writing.transaction import Transaction
 from tick.errors import DataError
@@ -51,8 +48,3 @@ def recall(snapshot: Snapshot, table: str) -> dict[str, Any] | None:
 def remember(transaction: Transaction, table: str, state: dict[str, Any]) -> None:
     text = json.dumps({"version": _VERSION, **state}, default=str)
     transaction.save(table, {_COLUMN: [text]}, method="flat")
-
-
-def create_empty(transaction: Transaction, table: str, schema: pa.Schema) -> None:
-    """`save` refuses an empty table, but SQL needs the deltas before there are any."""
-    transaction._change.edit(lambda edit: edit.put_table(TableInfo(table, schema, "splayed", None, None)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,9 +57,7 @@ def load(
             schema = known.schema
         readers = [Reader(file, schema, checked) for file in files]
         method = choice("method", method or (known.method if known else _method(readers[0])), METHODS)
-        keys = (
-            [] if replace else [key for (key,) in catalog.run("SELECT key FROM keys WHERE name = ?", [table])]
-        )
+        keys = [] if replace else catalog.keys(table)
         seen: set[tuple[str, dt.date | None]] = set()
         replaced: set[dt.date | None] = set()
         with db.transaction() as transaction:
@@ -120,7 +118,7 @@ def _chunks(reader: Reader) -> Iterator[pa.Table]:
         yield taken()
 
 
-def _key(file: File, constants: Mapping[str, Any], date: dt.date | None, loaded: Sequence[str]) -> str:
+def _key(file: File, constants: Mapping[str, Any], date: dt.date | None, loaded: Collection[str]) -> str:
     """Names the rows that a file gives, whatever it is called and however it is compressed.
 
     A file that has only grown since it was loaded is refused, as its first rows would be there twice.
