@@ -19,7 +19,6 @@ from aiokdb.compress import decompress
 from tick.errors import DataError
 from tick.values import times
 from tick.values.cells import bitmap
-from tick.values.schema import TYPES
 
 HEADER_BYTES = 8
 MAX_MESSAGE_BYTES = 64 << 20
@@ -36,10 +35,15 @@ CODES = {
     **{K.KP: "q", K.KM: "i", K.KD: "i", K.KZ: "d", K.KN: "q", K.KU: "i", K.KV: "i", K.KT: "i"},
 }
 _SPAN_NS = {K.KN: 1, K.KU: 60 * times.SECOND, K.KV: times.SECOND, K.KT: times.SECOND // 1_000}
+_LIMITS: dict[int, int] = {
+    **{K.KP: _LONGEST_NS - EPOCH_NS, K.KZ: 90_000, K.KD: 700_000, K.KM: 23_000},
+    **{kind: min(_LONGEST_NS // span, -NULLS[CODES[kind]] - 1) for kind, span in _SPAN_NS.items()},
+}
 # Plain integers: reading an enum's member costs as much as decoding an atom.
 _LIST, _GUID, _FLOAT, _CHAR, _SYMBOL, _TIMESTAMP, _TABLE, _DICT, _NIL = map(
     int, (K.K, K.UU, K.KF, K.KC, K.KS, K.KP, K.XT, K.XD, K.NIL)
 )
+_PLAIN_CODES = {int(kind): code for kind, code in CODES.items()}
 _ATOMS = {
     order: {-int(kind): (struct.Struct(order + code), NULLS.get(code)) for kind, code in CODES.items()}
     for order in "<>"
@@ -50,11 +54,11 @@ class Chars(str):
     """A char vector: one string in a row, or a column of single characters."""
 
 
-def message_size(header: bytes) -> int:
+def message_size(header: bytearray) -> int:
     return _checked_size(header[4:8], header[0])
 
 
-def _checked_size(field: bytes, is_little: int) -> int:
+def _checked_size(field: bytes | bytearray, is_little: int) -> int:
     size = int.from_bytes(field, "little" if is_little else "big")
     if not HEADER_BYTES < size <= MAX_MESSAGE_BYTES:
         raise DataError(
@@ -64,7 +68,8 @@ def _checked_size(field: bytes, is_little: int) -> int:
 
 
 def decode(message: bytes) -> Any:
-    """An atom is a Python or NumPy value, a vector an Arrow array, and a table or dictionary a dict."""
+    """An atom is a Python or NumPy value, and a table or dictionary a dict. A vector is a NumPy array or,
+    with nulls or text, an Arrow array."""
     try:
         data, at = message, HEADER_BYTES
         if message[2]:
@@ -143,19 +148,20 @@ class _Reader:
             return self._symbols(count)
         if kind == _GUID:
             return pa.array([self._guid() for _ in range(count)], pa.string())
-        code = CODES[K(kind)]
+        if (code := _PLAIN_CODES.get(kind)) is None:
+            raise ValueError(f"there is no q type {kind}")
         values = np.frombuffer(self._data, self._order + code, count, self.at).astype(code)
         self.at += values.nbytes
-        missing = values == NULLS[code] if code in NULLS else values != values
-        mask = missing if missing.any() else None
-        if kind > _FLOAT:
-            values = _temporal(values if mask is None else np.where(mask, 0, values), kind)
-        array = pa.array(values, mask=mask)
-        return array.view(TYPES["timestamp"]) if pa.types.is_timestamp(array.type) else array
+        least = values[values.argmin()] if count else 0  # a null, if there is one
+        if least == least and least != NULLS.get(code):
+            return _temporal(values, kind) if kind > _FLOAT else values
+        missing = values == least if code in NULLS else values != values
+        values[missing] = 0
+        return pa.array(_temporal(values, kind) if kind > _FLOAT else values, mask=missing)
 
     def _symbols(self, count: int) -> pa.Array:
         rest, span = np.frombuffer(self._data, np.uint8, offset=self.at), 6 * count
-        while len(ends := np.flatnonzero(rest[:span] == 0)) < count:
+        while len(ends := (rest[:span] == 0).nonzero()[0]) < count:
             if span >= len(rest):
                 raise ValueError("a symbol list is longer than its message")
             span *= 2
@@ -163,11 +169,10 @@ class _Reader:
         offsets[1:] = ends[:count] - np.arange(count)
         text = self._take(int(offsets[-1]) + count)
         text.decode()
-        present = offsets[1:] > offsets[:-1]
-        buffers = [None if present.all() else bitmap(present), offsets, text.replace(b"\0", b"")]
-        return pa.Array.from_buffers(
-            pa.string(), count, [b if b is None else pa.py_buffer(b) for b in buffers]
-        )
+        has_nulls = text.startswith(b"\0") or b"\0\0" in text
+        valid = bitmap(offsets[1:] > offsets[:-1]) if has_nulls else None
+        buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(text.translate(None, b"\0"))]
+        return pa.Array.from_buffers(pa.string(), count, buffers)
 
 
 def _temporal_atom(number: Any, kind: int) -> Any:
@@ -177,9 +182,7 @@ def _temporal_atom(number: Any, kind: int) -> Any:
 
 
 def _temporal(values: np.ndarray, kind: int) -> np.ndarray:
-    limits: dict[int, int] = {K.KP: _LONGEST_NS - EPOCH_NS, K.KZ: 90_000, K.KD: 700_000, K.KM: 23_000}
-    limit = limits.get(kind) or _LONGEST_NS // _SPAN_NS[K(kind)]
-    if len(values) and np.abs(values).max() >= limit:
+    if len(values) and max(-values[values.argmin()], values[values.argmax()]) >= _LIMITS[kind]:
         raise DataError("a time or date is infinite or out of range")
     if kind == K.KZ:
         return (np.round(values * 86_400_000).astype(np.int64) * 1_000_000 + EPOCH_NS).view("M8[ns]")

@@ -131,28 +131,35 @@ class Client:
         self._peer.sendall(encode(value, message_type))
 
     def _take_messages(self) -> None:
-        received = self._received
-        while len(received) >= HEADER_BYTES and len(received) >= (size := message_size(received[:8])):
-            message = bytes(received[:size])
-            del received[:size]
-            if message[1] == _SYNC:
-                self._answer(message)
-            elif message[1] != _RESPONSE:
-                try:
-                    self._carry_out(message)
-                except (tick.DataError, tick.NotAuthorised) as error:
-                    self._service.note_refusal(self._login.user.name, error)
-                    self._first_untold = self._first_untold if self._untold else str(error)
-                    self._untold += 1
+        """All are decoded before any is published: rows that come in quick succession share a record."""
+        received, calls = self._received, []
+        try:
+            while len(received) >= HEADER_BYTES and len(received) >= (size := message_size(received[:8])):
+                calls.append((received[1], _decoded(bytes(received[:size]))))
+                del received[:size]
+        finally:
+            for message_type, call in calls:
+                if message_type == _SYNC:
+                    self._answer(call)
+                elif message_type != _RESPONSE:
+                    self._take_async(call)
 
-    def _answer(self, message: bytes) -> None:
+    def _take_async(self, call: Any) -> None:
+        try:
+            self._carry_out(call)
+        except (tick.DataError, tick.NotAuthorised) as error:
+            self._service.note_refusal(self._login.user.name, error)
+            self._first_untold = self._first_untold if self._untold else str(error)
+            self._untold += 1
+
+    def _answer(self, call: Any) -> None:
         """An answer that is no error says that every earlier update is synced to the log."""
         try:
             if self._untold:
                 count, self._untold = self._untold, 0
                 cause = f"{count} earlier async calls were refused, so this one is too"
                 raise tick.DataError(f"{cause}; the first: {self._first_untold}")
-            result = self._carry_out(message)
+            result = self._carry_out(call)
             if self._publisher:
                 self._publisher.flush()
         except tick.Error as error:
@@ -163,9 +170,11 @@ class Client:
         else:
             self._send(result, _RESPONSE)
 
-    def _carry_out(self, message: bytes) -> Any:
+    def _carry_out(self, call: Any) -> Any:
+        if isinstance(call, tick.DataError):
+            raise call
         try:
-            return self._call(decode(message))
+            return self._call(call)
         except tick.Error:
             raise
         except (*MALFORMED, pa.ArrowException) as error:
@@ -225,6 +234,13 @@ class Client:
         self._subscription.close()
         if self._publisher:
             self._publisher.close()
+
+
+def _decoded(message: bytes) -> Any:
+    try:
+        return decode(message)
+    except tick.DataError as error:
+        return error
 
 
 def _symbols(value: Any) -> list[str] | None:

@@ -33,22 +33,23 @@ def publishable(table: str, names: list[str], data: Any, zone: str) -> Any:
     else:
         raise DataError(f"table {table!r}: the data must be a row, a list of columns or a table")
     named = dict(zip(given, values if is_row else map(_column, values), strict=False))
-    moment = named.get("time")
+    moment: Any = named.get("time")
+    kind = moment.dtype.kind if type(moment) is np.ndarray else None
     if type(moment) is np.timedelta64:
         named["time"] = int(on_a_date(np.array([moment]).view(np.int64), zone)[0])
-    elif isinstance(moment, pa.DurationArray) and len(moment) and not moment.null_count:
-        named["time"] = on_a_date(moment.to_numpy().view(np.int64), zone)
-    elif type(moment) is int or isinstance(moment, pa.Int64Array):
+    elif kind == "m" and len(moment):
+        named["time"] = on_a_date(moment.view(np.int64), zone)
+    elif type(moment) is int or kind == "i":
         raise DataError(f"table {table!r}: the time is a long, whose epoch is unknown; send a timestamp")
     return named
 
 
 def _is_column(value: Any) -> bool:
-    return isinstance(value, pa.Array | list)
+    return isinstance(value, (np.ndarray, list, pa.Array))
 
 
 def _is_text(value: Any) -> bool:
-    return isinstance(value[0] if type(value) is list and value else value, str | pa.StringArray)
+    return isinstance(value[0] if type(value) is list and value else value, (str, pa.StringArray))
 
 
 def _column(values: Any) -> Any:
