@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import gc
 import os
 import sys
 import tempfile
@@ -39,6 +40,7 @@ def schedule(rate, seconds):
 
 def report(pipe, arrivals):
     """`arrivals` gives the scheduled times of each message's rows."""
+    gc.disable()  # or the list below would cause pauses of its own
     pipe.send("ready")
     received = []
     for times in arrivals:
@@ -73,6 +75,7 @@ def nats_consumer(pipe, port):
     async def main():
         stream = (await nats.connect(f"nats://127.0.0.1:{port}")).jetstream()
         await stream.add_stream(name="ticks", subjects=["trade"])
+        gc.disable()
         received, done = [], asyncio.Event()
 
         async def on_message(message):

@@ -29,7 +29,7 @@ from tick.values.position import Position
 RECORD_BYTES = 1 << 20
 # After a send, rows gather for a time that grows with the rate: a record costs as much as 100 rows.
 _LEAST_HOLD_S, _HOLD_PER_ROW_S, _MOST_HOLD_S = 50e-6, 4e-6, 2e-3
-_BUSY_NAP_S, _WAITING_NAP_S, _IDLE_NAP_S = 1e-3, 0.05, 0.25
+_BUSY_NAP_S, _RECONNECTING_NAP_S, _IDLE_NAP_S = 1e-3, 0.02, 0.25
 _WHOLE = -1  # in a mark: every row of that sequence number is logged
 _DEFAULT: Any = object()
 _open: set[Publisher] = set()
@@ -170,7 +170,7 @@ class Publisher:
             self._draft.add(lane, columns)
         if monotonic() >= self._send_due or self._draft.column_bytes >= RECORD_BYTES // 2:
             self._send_draft()
-        elif not self._watched:
+        else:
             self._watch()
 
     def _add_sequenced(self, lane: Lane, columns: list[Cells], sequence: int) -> None:
@@ -213,8 +213,9 @@ class Publisher:
 
     def _after_send(self, rows: int) -> None:
         self._send_due = monotonic() + min(_MOST_HOLD_S, _LEAST_HOLD_S + rows * _HOLD_PER_ROW_S)
-        if self._outbox.is_full:
-            self._lanes = {}
+        if self._outbox.unsent:
+            self._lanes = {} if self._outbox.is_full else self._lanes
+            self._watch()
 
     def _pump(self) -> None:
         self._connection.pump()
@@ -222,12 +223,13 @@ class Publisher:
             self._lanes = {}
 
     def _watch(self) -> None:
-        self._watched = True
-        self._wake.set()
+        if not self._watched:
+            self._watched = True
+            self._wake.set()
 
     def _tend(self) -> None:
         """Sends the last rows of a burst, takes acknowledgements and reconnects."""
-        nap_s, busy_until = _WAITING_NAP_S, 0.0
+        nap_s, busy_until = _IDLE_NAP_S, 0.0
         while True:
             self._wake.wait(nap_s)
             with self._lock:
@@ -241,7 +243,7 @@ class Publisher:
                         self._send_draft()
                 self._pump()
                 self._watched = now < busy_until
-                nap_s = _WAITING_NAP_S if outbox.kept_bytes or not outbox.ready else _IDLE_NAP_S
+                nap_s = _IDLE_NAP_S if outbox.ready else _RECONNECTING_NAP_S
                 if self._watched or (outbox.unsent and outbox.ready):
                     nap_s = min(_BUSY_NAP_S, max(0, self._send_due - now)) if self._order else _BUSY_NAP_S
 

@@ -25,6 +25,7 @@ Pair = tuple[str, Batch]
 # The position after it, and a pair, a date that has ended, or nothing.
 Item = tuple[int, Pair | dt.date | None]
 _CATCH_UP_S = 1.0
+_unpack_header = layout.HEADER.unpack_from
 
 
 def listed(names: str | Iterable[str] | None, what: str) -> list[str] | None:
@@ -136,10 +137,10 @@ class Subscriber:
 
     def _decode(self, stretch: tuple[int, int, memoryview], items: deque[Item]) -> None:
         _, end, records = stretch
-        tables = self._tables()
+        tables = self._wanted if self._cursor.tables is self._known else self._tables()
         while records:
-            fields = layout.HEADER.unpack_from(records)
-            record, records = records[: fields[1]], records[max(fields[1], layout.HEADER_BYTES) :]
+            fields = _unpack_header(records)
+            record, records = records[: fields[1]], records[fields[1] or len(records) :]
             after = fields[4] + fields[5]
             if fields[2] == layout.DAY:
                 note = layout.note(record)

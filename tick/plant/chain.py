@@ -132,7 +132,8 @@ class Chain:
                 relay.welcome, relay.selection, relay.parked = None, None, False
             if fields["op"] == "welcome":
                 relay.welcome = fields
-                message = wire.pack(**fields | {"port": None})  # or the client would take the direct ways
+                relayed: dict[str, Any] = fields | {"port": None}  # or the client would take the direct ways
+                message = wire.pack(**relayed)
                 if "want" in fields:
                     relay.selection = Selection(fields["want"], Tables.revive(fields["tables"]))
         if not self._send(peer, message):

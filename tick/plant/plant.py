@@ -22,7 +22,8 @@ from tick.record import layout
 from tick.values.position import Position
 from tick.values.times import SECOND, date_of
 
-SYNC_EVERY_S = 0.05  # unless somebody is waiting, or much has been written
+# Unless somebody is waiting, or much has been written. Each sync delays the next few rows.
+SYNC_EVERY_S = 0.2
 _SYNC_EVERY_BYTES = 2 << 20
 _FASTEST_CLOCK_NS = 10_000_000
 
