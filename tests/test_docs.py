@@ -1,6 +1,7 @@
 """Each page's Python runs, in order, as one script in an empty folder; and its links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -26,3 +27,8 @@ def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
     links = {page: re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()) for page in PAGES}
     assert [link for page in PAGES for link in links[page] if not (page.parent / link).exists()] == []
     assert {ROOT / link for link in links[PAGES[0]]} >= set(PAGES[1:])
+
+
+def test_the_api_reference_is_current():
+    made = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert made["PAGE"].read_text() == made["page"](), "run: python docs/make_api.py"

@@ -32,7 +32,7 @@ class Stack:
         **plant_options: Any,
     ) -> None:
         self.directory = Path(absolute(directory))
-        self._access = {
+        self._access: dict[str, Any] = {
             name: plant_options[name] for name in ("host", "key", "users") if name in plant_options
         }
         self._key = self._access.get("key")

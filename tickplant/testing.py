@@ -17,6 +17,7 @@ import tick
 from tick.values import times
 from tickplant.stack import Stack
 
+__all__ = ["ManualClock", "temporary_stack", "wait_until"]
 T = TypeVar("T")
 
 

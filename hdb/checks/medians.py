@@ -68,7 +68,7 @@ def _sift(values: np.ndarray, low: float, high: float, between: OutFloats) -> tu
         for ahead in range(0, _WORD, 8):
             prefetch(values, block + 8 * _WORD + ahead)
         for bit in range(min(_WORD, len(values) - block)):
-            value = np.float64(values[at(block + bit)])
+            value: float = np.float64(values[at(block + bit)])
             below += value < low
             to_low += value <= low
             to_high += value <= high

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+import tick
 from rtp.processing.run import Run
 from tests.simulation.world import FAULTS, World
 from tick.plant.intake import Intake
@@ -74,15 +75,15 @@ def forget_the_cuts(self, end, records, note_cuts=Run._note_cuts):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "broken"),
+    ("owner", "method", "broken", "failure"),
     [
-        (Intake, "_on_out_of_turn", log_repeats_again),
-        (Intake, "acknowledge", acknowledge_before_the_sync),
-        (Run, "_on_batch", emit_while_replaying),
-        (Run, "_note_cuts", forget_the_cuts),
+        (Intake, "_on_out_of_turn", log_repeats_again, AssertionError),
+        (Intake, "acknowledge", acknowledge_before_the_sync, AssertionError),
+        (Run, "_on_batch", emit_while_replaying, tick.DataError),  # the plant refuses the repeats
+        (Run, "_note_cuts", forget_the_cuts, AssertionError),
     ],
 )
-def test_the_simulation_fails_without_each_safeguard(monkeypatch, owner, method, broken):
+def test_the_simulation_fails_without_each_safeguard(monkeypatch, owner, method, broken, failure):
     monkeypatch.setattr(owner, method, broken)
-    with pytest.raises(AssertionError):
+    with pytest.raises(failure):
         run(range(100))

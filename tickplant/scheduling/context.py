@@ -32,7 +32,8 @@ class Job:
         self.date = dt.date.fromisoformat(facts["date"])
         self.slot = dt.datetime.fromtimestamp(facts["slot"] // 10**9, zone)
         hours = [dt.datetime.fromtimestamp(time_ns // 10**9, zone) for time_ns in facts["session"] or ()]
-        self.session_open, self.session_close = (hours[0], hours[1]) if hours else (None, None)
+        self.session_open: dt.datetime | None = hours[0] if hours else None
+        self.session_close: dt.datetime | None = hours[1] if hours else None
         self.calendar: str = facts["calendar"]
         self.closures: list[str] = facts["closures"]
 

@@ -55,12 +55,13 @@ class Child:
 
     def _record(self, error: str | None = None) -> None:
         process = self.process
-        record = {"pid": process.pid if process.running else None, "restarts": self._restarts, "error": error}
+        pid = process.pid if process.running else None
+        record: dict[str, Any] = {"pid": pid, "restarts": self._restarts, "error": error}
         if self.name == "kdb" and process.running:  # it has no port on which to give its counters
             record["status"] = process.status()
         if record != self._recorded:
             self._recorded = record
-            records.write(self.project, self.name, **record)  # type: ignore[arg-type]
+            records.write(self.project, self.name, **record)
 
     def _keep(self) -> None:
         delay_s, began = 0.0, time.monotonic()

@@ -133,6 +133,7 @@ def test_nobody_can_have_a_script_run_as_someone_else(new_bench, open_folder):
     bench.stop()
 
 
+@pytest.mark.slow
 def test_an_operator_who_is_not_root_runs_their_own_folder_and_no_other(open_folder):
     for user, uid in (("alice", ALICE), ("bob", BOB)):
         (open_folder / user).mkdir()
