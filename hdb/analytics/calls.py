@@ -20,7 +20,7 @@ from hdb.analytics.scatter import for_each_date
 from hdb.analytics.summaries import combined_bars
 from hdb.kernels.columns.source import key_names
 from hdb.kernels.runtime.loops import clamped
-from hdb.queries.arguments import ALL_DATES, texts
+from hdb.queries.arguments import ALL_DATES, Span, texts
 from hdb.queries.namespace import Tables, selection
 from hdb.queries.table import ALL_TIME, Table
 from hdb.storage.piece import EVERYTHING, Where, is_timed
@@ -29,9 +29,11 @@ from tick.values.schema import TYPES, suggest
 from tick.values.tables import is_column
 from tick.values.times import nanoseconds
 
+_RUN_ROWS = 1 << 19  # small dates share a kernel call, up to this many rows
 _SELECTING = ("date", "syms", "start", "end", "executor")
 Kernel = Callable[..., pa.Table]
-Task = Callable[[Table, dt.date | None, Where], pa.Table]
+Dates = Sequence[dt.date | None]
+Task = Callable[[Table, Dates, Where], pa.Table]
 
 
 class _Call:
@@ -52,15 +54,19 @@ class _Call:
     def dates(self, where: Where) -> list[dt.date | None]:
         return self.table.dates(self.span, where.ranges.get("time", ALL_TIME))
 
-    def each(self, task: Task) -> list[pa.Table]:
-        """`task` for each date; with none, for no rows, so that the answer has its columns."""
+    def each(self, task: Task, sized_by: Sequence[Table] = ()) -> list[pa.Table]:
+        """`task` for each date or, if the tables `sized_by` are small there, for several together.
+
+        With no dates it runs for no rows, so that the answer has its columns.
+        """
         tables, name, where = self.tables, self.name, self.where
         if not (dates := self.dates(where)):
-            return [task(Table(self.table.info, None), None, where)]
+            return [task(Table(self.table.info, None), [None], where)]
         if self._executor is None:
-            return for_each_date(lambda date: task(self.table, date, where), dates, None, self._label)
+            runs = _runs(dates, sized_by)
+            return for_each_date(lambda run: task(self.table, run, where), runs, None, self._label)
         return for_each_date(
-            lambda date: task(tables.table(name), date, where), dates, self._executor, self._label
+            lambda date: task(tables.table(name), [date], where), dates, self._executor, self._label
         )
 
     def columns(self, table: Table, *options: str) -> list[str]:
@@ -99,11 +105,26 @@ class _Call:
         right_where = Where(shared, {}) if shared else EVERYTHING
         local = None if self._executor else source
 
-        def task(table: Table, date: dt.date | None, where: Where) -> pa.Table:
-            rows = table.read(date, left_columns, where)
-            return join.of_date(rows, date, local or tables.table(right), right_where)
+        def task(table: Table, dates: Dates, where: Where) -> pa.Table:
+            rows = table.read_dates(dates, left_columns, where)
+            return join.of_dates(rows, Span(dates[0], dates[-1]), local or tables.table(right), right_where)
 
-        return pa.concat_tables(self.each(task), promote_options="permissive")
+        sized_by = [self.table, source] if join.sees_every_date(self.table.schema, source.schema) else []
+        return pa.concat_tables(self.each(task, sized_by), promote_options="permissive")
+
+
+def _runs(dates: Dates, tables: Sequence[Table]) -> list[Dates]:
+    def is_small(span: Span) -> bool:
+        counts = [table.row_count(span) for table in tables]
+        return bool(counts) and None not in counts and sum(filter(None, counts)) <= _RUN_ROWS
+
+    runs = [[dates[0]]]
+    for date in dates[1:]:
+        if is_small(Span(runs[-1][0], date)):
+            runs[-1].append(date)
+        else:
+            runs.append([date])
+    return list(runs)
 
 
 class Analytics:
@@ -187,11 +208,12 @@ class Analytics:
 
         def between(start: int, end: int) -> pa.Table:
             where = call.where.intersection(Where({}, {on: (start, end - 1)}))
-            return kernel(
-                pa.concat_tables(call.table.read(day, names, where) for day in call.dates(where)), fill=False
-            )
+            return kernel(call.table.read_dates(call.dates(where), names, where), fill=False)
 
-        days = call.each(lambda table, date, where: kernel(table.read_for_kernel(date, names, where)))
+        days = call.each(
+            lambda table, dates, where: kernel(table.read_for_kernel(dates, names, where)),
+            [] if call.options["fill"] else [call.table],
+        )
         return combined_bars(days, key_names(call.options["by"]), on, between)
 
     def quote_stats(self, table: str, **options: Any) -> pa.Table:
@@ -200,8 +222,8 @@ class Analytics:
         names = call.columns(call.table, "on", "bid", "ask")
         kernel: Kernel = functools.partial(kernels.quote_stats, **call.options)
 
-        def task(table: Table, date: dt.date | None, where: Where) -> pa.Table:
-            stats = kernel(table.read_for_kernel(date, names, where))
+        def task(table: Table, dates: Dates, where: Where) -> pa.Table:
+            [date], stats = dates, kernel(table.read_for_kernel(dates, names, where))
             if table.info.method != "partitioned" or "date" in stats.column_names:
                 return stats
             stats = stats.add_column(0, "date", pa.repeat(pa.scalar(date, TYPES["date"]), len(stats)))
@@ -230,15 +252,15 @@ class Analytics:
         names = call.table.schema.names if columns is None else texts(columns, "columns")
         options = call.options
 
-        def task(table: Table, date: dt.date | None, where: Where) -> pa.Table:
-            rows = table.read(date, texts([*names, column], "columns"), where)
+        def task(table: Table, dates: Dates, where: Where) -> pa.Table:
+            rows = table.read_dates(dates, texts([*names, column], "columns"), where)
             rows = rows.take(np.flatnonzero(kernels.contains(rows[column], needle, **options)))
             found = rows.select(names)
             if with_positions:
                 return found.append_column("positions", kernels.find(rows[column], needle, **options))
             return found
 
-        return pa.concat_tables(call.each(task))
+        return pa.concat_tables(call.each(task, [call.table]))
 
 
 def _tolerance(call: _Call) -> int | None:

@@ -47,25 +47,28 @@ class Join(NamedTuple):
     by: list[str]
     right_columns: list[str]
 
-    def of_date(self, left: pa.Table, date: dt.date | None, right: Table, where: Where) -> pa.Table:
-        """`where` is the test of symbols that the left rows passed, if the right ones must pass it too."""
+    def of_dates(self, left: pa.Table, span: Span, right: Table, where: Where) -> pa.Table:
+        """`where` is the test of symbols that the left rows passed, if the right ones must pass it too.
+
+        `span` is one date, unless the join sees every date.
+        """
         if not len(left):
             return self.kernel(left, right.schema_of(self.right_columns).empty_table())
         if right.info.method != "partitioned":
             return self.kernel(left, right.read(None, self.right_columns, where))
-        if not self._is_by_symbol_and_time(left.schema, right.schema):
-            return self.kernel(left, self._adjacent_dates(date, right, where))
-        if date is None:
+        if not self.sees_every_date(left.schema, right.schema):
+            return self.kernel(left, self._adjacent_dates(span.first, right, where))
+        if span.first is None or span.last is None:
             return self.kernel(left, pa.concat_tables(self._around(left, right, ALL_DATES)))
-        earlier, later = Span(None, date - _DAY), Span(date + _DAY, None)
+        earlier, later = Span(None, span.first - _DAY), Span(span.last + _DAY, None)
 
         def with_other_dates(left: pa.Table, own: pa.Table) -> pa.Table:
             rows = [*self._around(left, right, earlier), own, *self._around(left, right, later)]
             return self.kernel(left, pa.concat_tables(rows))
 
-        if right.parted != self.by[0] or left["time"].null_count:
-            return with_other_dates(left, right.read(date, self.right_columns, where))
-        own = right.read_parted(date, self.right_columns, where)
+        if not span.is_one_date or right.parted != self.by[0] or left["time"].null_count:
+            return with_other_dates(left, right.read_dates(right.dates(span), self.right_columns, where))
+        own = right.read_parted(span.first, self.right_columns, where)
         joined = self.kernel(left, own)
         if not (right.dates(earlier) or right.dates(later)):
             return joined
@@ -76,7 +79,7 @@ class Join(NamedTuple):
         redone = with_other_dates(left.take(again), own.table.take(runs.rows_near(again, self.reach)))
         return _patched(joined, again, redone, left.num_columns)
 
-    def _is_by_symbol_and_time(self, *schemas: pa.Schema) -> bool:
+    def sees_every_date(self, *schemas: pa.Schema) -> bool:
         return (self.on, len(self.by)) == ("time", 1) and all(
             is_timed(schema) and self.by[0] in schema.names and is_text(schema.field(self.by[0]).type)
             for schema in schemas
@@ -89,8 +92,7 @@ class Join(NamedTuple):
             earlier, later = right.dates(Span(None, date - _DAY)), right.dates(Span(date + _DAY, None))
             looks_ahead = self.reach.after or self.reach.end > 0
             dates = [*earlier[-1:], date, *(later[:1] if looks_ahead else ())]
-        empty = right.schema_of(self.right_columns).empty_table()
-        return pa.concat_tables([empty, *(right.read(day, self.right_columns, where) for day in dates)])
+        return right.read_dates(dates, self.right_columns, where)
 
     def _around(self, left: pa.Table, right: Table, span: Span) -> list[pa.Table]:
         """The rows of the dates in `span` that the left rows can reach."""

@@ -12,7 +12,7 @@ from hdb.kernels.runtime.progress import track
 from tick.errors import DataError
 
 T = TypeVar("T")
-Date = TypeVar("Date", dt.date, dt.date | None)
+Date = TypeVar("Date")
 
 
 def for_each_date(task: Callable[[Date], T], dates: Sequence[Date], executor: Any, label: str) -> list[T]:

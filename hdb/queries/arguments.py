@@ -19,6 +19,10 @@ class Span(NamedTuple):
     first: dt.date | None = None
     last: dt.date | None = None
 
+    @property
+    def is_one_date(self) -> bool:
+        return self.first is not None and self.first == self.last
+
     def holds(self, date: dt.date | None) -> bool:
         return date is None or (self.first or date) <= date <= (self.last or date)
 

@@ -55,11 +55,7 @@ class Queries(Analytics):
         names = source.schema.names if columns is None else texts(columns, "columns")
         if not names:
             raise DataError("columns names no column; leave it out to get them all")
-        dates = source.dates(span, where.ranges.get("time", ALL_TIME))
-        found = [rows for day in dates if len(rows := source.read(day, names, where))]
-        if len(found) == 1:
-            return found[0]
-        return pa.concat_tables(found) if found else source.schema_of(names).empty_table()
+        return source.read_dates(source.dates(span, where.ranges.get("time", ALL_TIME)), names, where)
 
     def last(
         self, table: str, syms: Any = None, date: Any = None, end: Any = None, zone: str | None = None

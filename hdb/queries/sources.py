@@ -106,7 +106,7 @@ class RemoteTable(Table):
     def dates(self, span: Span = ALL_DATES, times: tuple[int, int] = ALL_TIME) -> list[dt.date | None]:
         return [None] if self.info.method == "flat" else [date for date in self._dates if span.holds(date)]
 
-    def row_count(self) -> int | None:
+    def row_count(self, span: Span = ALL_DATES) -> int | None:
         return None
 
     def time_range(self, span: Span) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import functools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from hdb.kernels import Parted
 from hdb.kernels.columns.keys import encode
 from hdb.kernels.columns.views import filled, from_numbers, numbers, whole
-from hdb.kernels.runtime.loops import EARLIEST, LATEST
 from hdb.queries.arguments import ALL_DATES, Span
+from hdb.queries.part_index import ALL_TIME, PartIndex, places_in
 from hdb.storage.catalog import Catalog, PartInfo, TableInfo
 from hdb.storage.opening import open_part
 from hdb.storage.part import Part
@@ -31,7 +31,6 @@ from tick.values.times import day_number
 
 # Enough for a join of two tables on two dates. More would keep a long scan's pages in memory.
 _OPEN_PARTS = 4
-ALL_TIME = EARLIEST, LATEST
 
 
 class LiveRows(NamedTuple):
@@ -76,11 +75,21 @@ class Table:
             [self.schema.field(name) if name in names else (name, added[name]) for name in columns]
         )
 
-    def parts(self, span: Span = ALL_DATES) -> list[PartInfo]:
-        if not self._catalog:
-            return []
-        parts = self._catalog.parts(self.name, *span)
-        return parts if self._spilled else [part for part in parts if not part.spilled]
+    def _index(self, span: Span) -> PartIndex:
+        """A question about one date reads only that date from the catalog, unless all are known already."""
+        if not (catalog := self._catalog):
+            return PartIndex([])
+
+        def read(span: Span) -> PartIndex:
+            return PartIndex([p for p in catalog.parts(self.name, *span) if self._spilled or not p.spilled])
+
+        key = "parts", self.name, self._spilled
+        if span.is_one_date and key not in catalog.kept:
+            return catalog.remember((*key, span), lambda: read(span))
+        return catalog.keep(key, lambda: read(ALL_DATES))
+
+    def parts(self, span: Span = ALL_DATES, times: tuple[int, int] = ALL_TIME) -> list[PartInfo]:
+        return self._index(span).parts(span, times)
 
     def files(self, span: Span) -> list[Path]:
         if not self._catalog:
@@ -89,7 +98,7 @@ class Table:
 
     def open(self, part: PartInfo) -> Piece:
         assert self._catalog
-        recent: deque[tuple[str, Piece]] = self._catalog.remember("open", lambda: deque(maxlen=_OPEN_PARTS))
+        recent: deque[tuple[str, Piece]] = self._catalog.keep("open", lambda: deque(maxlen=_OPEN_PARTS))
         for path, piece in tuple(recent):
             if path == part.path:
                 return piece
@@ -99,20 +108,30 @@ class Table:
 
     def dates(self, span: Span = ALL_DATES, times: tuple[int, int] = ALL_TIME) -> list[dt.date | None]:
         """The dates that may have rows within `times`. A table that is not partitioned has the date None."""
-        dates = {part.date for part in self.parts(span) if _overlaps(part, times)}
+        if times == ALL_TIME and not span.is_one_date and self.info.method == "partitioned":
+            return self._every_date[places_in(self._every_date, span)]
+        return self._dates_with_rows(span, times)
+
+    def _dates_with_rows(self, span: Span, times: tuple[int, int]) -> list[Any]:
+        dates = {part.date for part in self.parts(span, times)}
         dates.update(live.date for live in self._live if len(live.rows) and span.holds(live.date))
         return sorted(dates)  # type: ignore[type-var]
 
-    def row_count(self) -> int | None:
-        return sum(part.rows for part in self.parts()) + sum(len(live.rows) for live in self._live)
+    @functools.cached_property
+    def _every_date(self) -> list[Any]:
+        return self._dates_with_rows(ALL_DATES, ALL_TIME)
+
+    def row_count(self, span: Span = ALL_DATES) -> int | None:
+        live = sum(len(live.rows) for live in self._live if span.holds(live.date))
+        return self._index(span).row_count(span) + live
 
     def time_range(self, span: Span) -> tuple[int, int]:
         """The least and greatest time on these dates; with no rows, the two the wrong way round."""
-        ranges = [(part.min_time, part.max_time) for part in self.parts(span)]
+        least, most = self._index(span).time_range(span)
         if any(span.holds(live.date) for live in self._live):
-            ranges += [times for date, times in self._live_ranges if span.holds(date)]
-        times = [time for pair in ranges for time in pair if time is not None]
-        return min(times, default=LATEST), max(times, default=EARLIEST)
+            times = [t for date, pair in self._live_ranges if span.holds(date) for t in pair if t is not None]
+            least, most = min([least, *times]), max([most, *times])
+        return least, most
 
     @functools.cached_property
     def _live_ranges(self) -> list[tuple[dt.date, tuple[int | None, int | None]]]:
@@ -120,8 +139,8 @@ class Table:
 
     def pieces(self, date: dt.date | None, times: tuple[int, int] = ALL_TIME) -> list[Piece]:
         """The date's rows, in the order that they arrived."""
-        parts = [part for part in self.parts(Span(date, date)) if _overlaps(part, times)]
-        return [*map(self.open, parts), *self._live_pieces(Span(date, date))]
+        span = Span(date, date)
+        return [*map(self.open, self.parts(span, times)), *self._live_pieces(span)]
 
     def _live_pieces(self, span: Span) -> list[Piece]:
         wanted = (live for live in self._live if span.holds(live.date) and len(live.rows))
@@ -187,16 +206,23 @@ class Table:
         return Parted(rows, numbers(symbols).searchsorted(codes))
 
     def read_for_kernel(
-        self, date: dt.date | None, columns: Sequence[str], where: Where
+        self, dates: Sequence[dt.date | None], columns: Sequence[str], where: Where
     ) -> Parted | pa.Table:
         if (
-            self.parted == "sym"
+            len(dates) == 1
+            and self.parted == "sym"
             and "sym" in columns
             and self.schema.field("sym").type == TYPES["symbol"]
             and is_timed(self.schema)
         ):
-            return self.read_parted(date, columns, where)
-        return self.read(date, columns, where)
+            return self.read_parted(dates[0], columns, where)
+        return self.read_dates(dates, columns, where)
+
+    def read_dates(self, dates: Sequence[dt.date | None], columns: Sequence[str], where: Where) -> pa.Table:
+        found = [rows for date in dates if len(rows := self.read(date, columns, where))]
+        if len(found) == 1:
+            return found[0]
+        return pa.concat_tables(found) if found else self.schema_of(columns).empty_table()
 
     def edges(self, span: Span, where: Where, last: bool = True, key: str | None = None) -> pa.Table:
         """Each symbol's last (or first) row: by time, and then by arrival."""
@@ -225,15 +251,12 @@ class Table:
         self, span: Span, where: Where, last: bool, key: str, schema: pa.Schema, live: list[pa.Table]
     ) -> list[pa.Table]:
         """Walk the parts from the latest, asking each only for the symbols that it could still win."""
-        times = where.ranges.get("time", ALL_TIME)
-        parts = [(place, part) for place, part in enumerate(self.parts(span)) if _overlaps(part, times)]
-        parts.sort(key=lambda entry: _reach(entry[1], last), reverse=last)
         found: dict[int, pa.Table] = {}
         seen = pa.concat_tables(live) if live else None
-        for place, part in parts:
+        for place, part, reach in self._index(span).from_edge(span, where.ranges.get("time", ALL_TIME), last):
             wanted = where
             if seen is not None and is_timed(schema) and (key in where.values or key == self.parted):
-                unsettled = self._unsettled(seen, part, where, last, key)
+                unsettled = self._unsettled(seen, part, reach, where, last, key)
                 if not unsettled:
                     if key in where.values:
                         break
@@ -245,11 +268,13 @@ class Table:
                 seen = rows if seen is None else pa.concat_tables([seen, rows]).combine_chunks()
         return [found[place] for place in sorted(found)]
 
-    def _unsettled(self, seen: pa.Table, part: PartInfo, where: Where, last: bool, key: str) -> list[str]:
+    def _unsettled(
+        self, seen: pa.Table, part: PartInfo, reach: int, where: Where, last: bool, key: str
+    ) -> list[str]:
         """The symbols for which no row seen so far lies beyond all of the part's."""
         if seen["time"].null_count:
             seen = seen.filter(seen["time"].is_valid())
-        times, reach = numbers(seen["time"]), _reach(part, last)
+        times = numbers(seen["time"])
         beyond = times > reach if last else times < reach
         settled = seen[key] if beyond.all() else seen[key].filter(beyond)
         if key in where.values:
@@ -264,21 +289,6 @@ def with_symbols(rows: pa.Table, key: str, schema: pa.Schema) -> pa.Table:
     if pa.types.is_dictionary(field.type):
         labels = pa.DictionaryArray.from_arrays(np.arange(len(rows), dtype=np.int32), labels, safe=False)
     return rows.set_column(schema.get_field_index(key), field, labels.cast(field.type))
-
-
-def _reach(part: PartInfo, last: bool) -> int:
-    bound = part.max_time if last else part.min_time
-    return (EARLIEST if last else LATEST) if bound is None else bound
-
-
-def _overlaps(part: PartInfo, times: tuple[int, int]) -> bool:
-    if times == ALL_TIME:
-        return True
-    return (
-        part.min_time is not None
-        and part.max_time is not None
-        and (part.min_time <= times[1] and part.max_time >= times[0])
-    )
 
 
 class _EarlierRows:

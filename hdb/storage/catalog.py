@@ -13,7 +13,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -82,6 +82,7 @@ class Catalog:
         self.root = root
         self._connection = connection
         self._lock = threading.Lock()
+        self.kept: dict[Hashable, Any] = {}
         self._remembered: dict[Hashable, Any] = {}
 
     @classmethod
@@ -99,8 +100,14 @@ class Catalog:
         except sqlite3.DatabaseError as error:
             raise Corrupt(f"the catalog of {self.root} is damaged: {error}") from None
 
+    def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A fact that holds for as long as this version does. There are a few for each table."""
+        if (fact := self.kept.get(key)) is None and (fact := compute()) is not None:
+            return self.kept.setdefault(key, fact)
+        return fact  # type: ignore[return-value]
+
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """An answer that holds for as long as this version does."""
+        """As `keep`, for the answer to a query. Only recent ones stay."""
         try:
             return self._remembered[key]
         except KeyError:
@@ -114,11 +121,11 @@ class Catalog:
 
     @property
     def position(self) -> Position | None:
-        text = self.remember("position", lambda: self.run("SELECT position FROM state")[0][0])
+        text = self.keep("position", lambda: self.run("SELECT position FROM state"))[0][0]
         return Position.parse(text) if text else None
 
     def names(self) -> list[str]:
-        return self.remember("names", lambda: [name for (name,) in self.run("SELECT name FROM tables")])
+        return self.keep("names", lambda: [name for (name,) in self.run("SELECT name FROM tables")])
 
     def table(self, name: str) -> TableInfo | None:
         def read() -> TableInfo | None:
@@ -127,22 +134,30 @@ class Catalog:
                 return TableInfo._make((name, schema, *rest))
             return None
 
-        return self.remember(("table", name), read)
+        return self.keep(("table", name), read)
 
     def parts(self, table: str, first: dt.date | None = None, last: dt.date | None = None) -> list[PartInfo]:
         """A table's parts, spilled ones too, by date and then in the order that they arrived."""
+        rows = self.run(
+            "SELECT * FROM parts WHERE name=? AND date BETWEEN ? AND ? ORDER BY date, ordinal",
+            [table, date_text(first), date_text(last or dt.date.max)],
+        )
+        return [PartInfo(table, text_date(row[1]), *row[3:]) for row in rows]
 
-        def read() -> list[PartInfo]:
-            rows = self.run(
-                "SELECT * FROM parts WHERE name=? AND date BETWEEN ? AND ? ORDER BY date, ordinal",
-                [table, date_text(first), date_text(last or dt.date.max)],
-            )
-            return [PartInfo(table, text_date(row[1]), *row[3:]) for row in rows]
-
-        return self.remember(("parts", table, first, last), read)
+    def has_other_dates(self, table: str, dates: Collection[dt.date | None]) -> bool:
+        """Whether the table has rows on a date that is not among these."""
+        found = self.run("SELECT DISTINCT date FROM parts WHERE name=? LIMIT ?", [table, len(dates) + 1])
+        return any(text_date(date) not in dates for (date,) in found)
 
     def paths(self) -> set[str]:
         return {path for (path,) in self.run("SELECT path FROM parts")}
+
+    def paths_among(self, paths: Collection[str]) -> set[str]:
+        """Those that this version names."""
+        found = self.run(
+            "SELECT path FROM parts WHERE path IN (SELECT value FROM json_each(?))", [json.dumps([*paths])]
+        )
+        return {path for (path,) in found}
 
     def keys(self, table: str) -> list[str]:
         return [key for (key,) in self.run("SELECT DISTINCT key FROM keys WHERE name=?", [table])]

@@ -19,7 +19,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from hdb.storage import disk
@@ -105,18 +105,16 @@ class Staging:
         """Edit the newest catalog, with other commits held off, and publish the result."""
         with reported(self.root, "commit"), lock(self.root):
             edit = Edit.of_newest(self.root)
-            before = edit.paths()
             yield edit
-            after = edit.paths()
-            if changed := before ^ after:
+            if changed := edit.changed_paths():
                 self._write_journal(changed)
             view = edit.shared_view()
-            self._place(after - before, view.paths())
+            self._place({path for path, added in changed.items() if added}, view.paths())
             self.publish(OWN, edit, disk.PRIVATE)
             if view.names() or os.path.exists(f"{self.root}/{SHARED}"):
                 self._share(view)
 
-    def _write_journal(self, paths: set[str]) -> None:
+    def _write_journal(self, paths: Iterable[str]) -> None:
         with open(self._journal, "w", closefd=False) as journal:
             journal.writelines(f"{path}\n" for path in paths)
         disk.sync(self._journal)
@@ -182,10 +180,10 @@ def _clean(root: str) -> None:
                 finished[entry.path] = {line for line in lines[:-1] if line.count("/") == 2}
     unwanted = set().union(*finished.values())
     if unwanted:
-        unwanted -= Catalog.open(root, f"{root}/{OWN}").paths()
+        unwanted -= Catalog.open(root, f"{root}/{OWN}").paths_among(unwanted)
     pinned: set[str] = set()
     if unwanted:
-        pinned = pinned.union(*(Catalog.open(root, path).paths() & unwanted for path in in_use))
+        pinned = pinned.union(*(Catalog.open(root, path).paths_among(unwanted) for path in in_use))
         disk.sync_directory(root)  # a dead writer's catalog must last, if its dropped parts are to go
     for path in unwanted - pinned:
         with suppress(FileNotFoundError):

@@ -14,6 +14,12 @@ from tick.values.position import Position
 from tick.values.schema import type_name
 
 T = TypeVar("T")
+_TRACK_PATHS = """
+    PRAGMA temp_store = MEMORY;
+    CREATE TEMP TABLE changes (path, added);
+    CREATE TEMP TRIGGER on_add AFTER INSERT ON parts BEGIN INSERT INTO changes VALUES (new.path, 1); END;
+    CREATE TEMP TRIGGER on_drop AFTER DELETE ON parts BEGIN INSERT INTO changes VALUES (old.path, -1); END;
+"""
 
 
 class Edit(Catalog):
@@ -36,11 +42,16 @@ class Edit(Catalog):
             content = file.read()
         check_header(content, file.name)
         edit._connection.deserialize(content)
+        edit._connection.executescript(_TRACK_PATHS)
         edit.run("UPDATE state SET generation = generation + 1")
         return edit
 
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
         return compute()
+
+    def changed_paths(self) -> dict[str, bool]:
+        """The parts added (True) and dropped since `of_newest`."""
+        return dict(self.run("SELECT path, sum(added) > 0 FROM changes GROUP BY path HAVING sum(added)"))
 
     def content(self) -> bytes:
         return self._connection.serialize()

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hdb.kernels.columns.gather import gather
+from hdb.kernels.columns.keys import encode, is_rising, sort_order
 from hdb.kernels.columns.views import empty, from_numbers, numbers
 from hdb.kernels.runtime import pool
 from hdb.storage.piece import codes_of, frozen
@@ -58,26 +59,22 @@ class Parting:
         counts = pool.run(count, self._lanes)
         used = {name: np.flatnonzero(sum(lane[name] for lane in counts)) for name in dictionaries}
         found = [dictionaries[name].take(codes) for name, codes in used.items()]
-        merged = pa.concat_arrays([pa.nulls(0, label_type), *found]).dictionary_encode()
+        merged = pa.concat_arrays([pa.nulls(0, label_type), *found])
         if merged.null_count:
             raise DataError(
                 f"column {self.key!r} has nulls, so rows cannot be ordered by it; fill or drop them"
             )
-        order = numbers(pc.sort_indices(merged.dictionary))
-        self.labels = merged.dictionary.take(order)
-        ranks = np.empty(len(order), np.uint32)
-        ranks[order] = np.arange(len(order))
-        ranks = ranks[numbers(merged.indices)]
+        self.labels, ranks = _ranked(merged)
 
         self._ranks = {}
-        lane_counts = np.zeros((len(counts), len(order)), np.int64)
+        lane_counts = np.zeros((len(counts), len(self.labels)), np.int64)
         for name, codes in used.items():
             own, ranks = ranks[: len(codes)], ranks[len(codes) :]
             self._ranks[name] = np.zeros(len(dictionaries[name]), np.uint32)
             self._ranks[name][codes] = own
             for total, lane in zip(lane_counts, counts, strict=True):
                 np.add.at(total, own, lane[name][codes])
-        self.offsets = np.zeros(len(order) + 1, np.int64)
+        self.offsets = np.zeros(len(self.labels) + 1, np.int64)
         np.cumsum(lane_counts.sum(axis=0), out=self.offsets[1:])
         self._starts = (self.offsets[:-1] + lane_counts.cumsum(axis=0) - lane_counts).astype(np.uint64)
 
@@ -165,6 +162,17 @@ class Parting:
 
     def table(self, names: list[str]) -> pa.Table:
         return pa.table([self.column(name) for name in names], names=names)
+
+
+def _ranked(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values in order, and each value's place among them."""
+    if is_rising(values):
+        return values, np.arange(len(values), dtype=np.uint32)
+    codes, labels = encode(values)
+    order = sort_order(labels)
+    ranks = np.empty(len(order), np.uint32)
+    ranks[order] = np.arange(len(order))
+    return labels.take(order), ranks[codes]
 
 
 def used_labels(column: pa.ChunkedArray) -> pa.Array:

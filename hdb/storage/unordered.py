@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hdb.kernels.columns.keys import encode
+from hdb.kernels.columns.keys import encode, is_rising, sort_order
 from hdb.kernels.columns.views import numbers
 from hdb.storage.piece import (
     EVERYTHING,
@@ -79,12 +78,12 @@ def _take(rows: pa.Table, places: np.ndarray) -> pa.Table:
 
 def one_per_key(candidates: Sequence[pa.Table], key: str, last: bool) -> pa.Table:
     """Of what `edges` gave, oldest first and with one schema, each key's last (or first) row, by key."""
-    rows = pa.concat_tables(candidates)
-    if len(rows) < 2 and not rows[key].null_count:
+    rows = pa.concat_tables(candidates).combine_chunks()
+    if not len(rows) or is_rising(rows[key].chunk(0)):
         return rows
-    [batch] = rows.combine_chunks().to_batches()
+    [batch] = rows.to_batches()
     places, labels = _edge_rows(batch, key, last)
-    return pa.Table.from_batches([batch.take(places[numbers(pc.sort_indices(labels))])])
+    return pa.Table.from_batches([batch.take(places[sort_order(labels)])])
 
 
 def _edge_rows(batch: pa.RecordBatch, key: str, last: bool) -> tuple[np.ndarray, pa.Array]:

@@ -91,7 +91,7 @@ class Transaction:
                 set(rows["date"].unique().to_pylist()) if by_column and "date" in rows.column_names else set()
             )
             dates = dates or {date_span(date).first}
-            if {part.date for part in draft.parts(table.name)} <= dates:
+            if not draft.has_other_dates(table.name, dates):
                 known = None  # nothing of the old table stays, so it binds nothing
 
         if known and not table.attr:
@@ -126,7 +126,7 @@ class Transaction:
                 for part in parts:
                     refuse_spilled(edit.parts_of_date(name, part.date))
                     edit.drop_date(name, part.date)
-            if known and (known.captured or not replace or edit.parts(name)):
+            if known and (known.captured or not replace or edit.has_other_dates(name, ())):
                 table = _merged(known, table)
             edit.put_table(table._replace(shared=bool(known and known.shared)))
             done = set() if key is None else edit.key_dates(name, key)[0]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hdb.kernels.columns.gather import take
 from hdb.kernels.columns.numbering import NULL, Numbering
@@ -124,6 +125,19 @@ def _same(dictionary: pa.Array, other: pa.Array) -> bool:
     # Arrow compares every value even when both lie in the same memory, as the chunks of a column mostly do.
     places = [[buffer and buffer.address for buffer in side.buffers()] for side in (dictionary, other)]
     return (places[0] == places[1] and dictionary.offset == other.offset) or dictionary.equals(other)
+
+
+def is_rising(labels: pa.Array) -> bool:
+    """Whether they all differ and are in order, as a stored part's are. Asking costs far less than a sort."""
+    if labels.null_count:
+        return False
+    return len(labels) < 2 or pc.call_function("less", [labels[:-1], labels[1:]]).false_count == 0
+
+
+def sort_order(labels: pa.Array) -> np.ndarray:
+    if len(labels) > _EXPECTED_KEYS // 4 and is_rising(labels):
+        return np.arange(len(labels))
+    return numbers(pc.call_function("array_sort_indices", [labels]))
 
 
 def encode(column: Column) -> Keys:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hdb.kernels.columns.gather import gather, take, take_numbers
-from hdb.kernels.columns.keys import Keys, combine
+from hdb.kernels.columns.keys import Keys, combine, sort_order
 from hdb.kernels.columns.ordering import Ordering, order_by, sort
 from hdb.kernels.columns.source import By, Source, floats, key_names, time_scale
 from hdb.kernels.columns.views import (
@@ -160,7 +160,7 @@ class Summary:
         codes = np.flatnonzero(examples >= 0)
         if len(self.by) == 1:
             codes = codes[codes < self.key_count]  # null sorts last by itself
-            order = numbers(pc.call_function("array_sort_indices", [self._keys[0].labels.take(codes)]))
+            order = sort_order(self._keys[0].labels.take(codes))
         else:
             values = pa.table([self._labels(column, examples[codes]) for column in self._keys], names=self.by)
             order = numbers(pc.sort_indices(values, [(name, "ascending") for name in self.by]))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tick.errors import DataError
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"])
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"]
 
 
 class BadCell(Exception):
@@ -31,7 +31,7 @@ def refuse(bad: Any, cause: str) -> None:
 def tidied(texts: pa.Array) -> pa.Array:
     """Trimmed, and null where a cell says that it has no value. Not for text columns: NA is a ticker."""
     texts = pc.utf8_trim_whitespace(texts)
-    return pc.if_else(pc.is_in(pc.ascii_lower(texts), _MISSING), None, texts)
+    return pc.if_else(pc.is_in(pc.ascii_lower(texts), pa.array(_MISSING)), None, texts)
 
 
 def attempt(convert: Callable[[pa.Array], pa.Array], values: pa.Array) -> pa.Array | None:

@@ -34,8 +34,15 @@ def ticks(seed, start, count, syms):
     )
 
 
+@pytest.fixture(scope="module", params=[0, 250], ids=["a date at a time", "dates together"])
+def run_rows(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hdb.analytics.calls._RUN_ROWS", request.param)
+        yield
+
+
 @pytest.fixture(scope="module", params=[100, 55], ids=["dates apart", "dates overlap"])
-def market(request, tmp_path_factory, capture):
+def market(request, tmp_path_factory, capture, run_rows):
     """Quotes skip a date and some symbols. One date has two parts, one is Parquet, and one is live."""
     db, live = hdb.Database(tmp_path_factory.mktemp("db"), create=True), []
     for day, date in enumerate(DATES):
