@@ -107,6 +107,19 @@ def test_conflation_gives_the_latest_row_of_each_symbol(plant, subscribe):
     assert sizes(read_until(subscriber, end)) == [27, 28, 29]
 
 
+def test_conflation_of_many_symbols_equals_a_dict(plant, subscribe):
+    subscriber, random = subscribe(conflate=True), np.random.default_rng(0)
+    symbols = [f"{'S' * (number % 20)}{number}" for number in random.integers(0, 6_000, 40_000)]
+    with tick.Publisher(plant.address) as feed:
+        for start in range(0, len(symbols), 500):
+            feed.publish("trade", [(symbols[row], 1.0, row) for row in range(start, start + 500)])
+        end = feed.flush()
+    read_until(subscribe(start=subscriber.position), end)
+    assert sizes(read_until(subscriber, end)) == sorted(
+        {sym: row for row, sym in enumerate(symbols)}.values()
+    )
+
+
 def test_end_of_day_comes_in_order_with_the_rows(plant, subscribe):
     events = []
     subscriber = subscribe(on_end_of_day=events.append)

@@ -10,20 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import Any, Self
 
-import numpy as np
-
+from tick.client.conflation import Item, Pair, conflated
 from tick.client.stream import Stream
 from tick.errors import DataError
 from tick.net.keys import Key, KeyPath
 from tick.record import decode, layout
 from tick.record.tables import Tables
 from tick.values import times
-from tick.values.batch import Batch
 from tick.values.position import Position
 
-Pair = tuple[str, Batch]
-# The position after it, and a pair, a date that has ended, or nothing.
-Item = tuple[int, Pair | dt.date | None]
 _CATCH_UP_S = 1.0
 _unpack_header = layout.HEADER.unpack_from
 
@@ -128,7 +123,7 @@ class Subscriber:
                 # In slices, so that another thread's close() gets its turn.
                 if stretch := self._stream.read(min(deadline - monotonic(), 0.1)):
                     if self._conflate:
-                        self._items.extend(_conflated(self._all_waiting(stretch), stretch[0]))
+                        self._items.extend(conflated(self._all_waiting(stretch), stretch[0]))
                     else:
                         self._decode(stretch, self._items)
                     return True
@@ -203,33 +198,3 @@ class Subscriber:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _conflated(items: Iterable[Item], start: int) -> list[Item]:
-    """The latest row of each table and symbol between ends of day. The position moves with the last."""
-    result: list[Item] = []
-    latest: dict[str, Batch] = {}
-    end = start
-
-    def release() -> None:
-        result.extend(
-            (end if name == [*latest][-1] else start, (name, rows)) for name, rows in latest.items()
-        )
-        latest.clear()
-
-    for position, item in items:
-        if isinstance(item, dt.date):
-            release()
-            result.append((start := position, item))
-        elif item:
-            name, rows = item
-            latest[name] = _latest(Batch.concat([latest[name], rows]) if name in latest else rows)
-        end = position
-    release()
-    return [*result, (end, None)]
-
-
-def _latest(batch: Batch) -> Batch:
-    symbols = batch.cells("sym")
-    keys = np.frombuffer(symbols.values, np.int64 if symbols.width == 8 else f"S{symbols.width}")
-    return batch[np.sort(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1])]
