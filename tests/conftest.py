@@ -1,4 +1,8 @@
 import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,6 +23,26 @@ def private_key_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TICKPLANT_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture
+def open_folder():
+    """A folder that other users can enter, with a `python` that they can run."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
+    paths = os.pathsep.join([str(Path(__file__).parents[1]), sysconfig.get_path("purelib")])
+    with tempfile.TemporaryDirectory() as name:
+        (root := Path(name)).chmod(0o755)
+        for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
+            (root / "python").write_text(f'#!/bin/sh\nPYTHONPATH={paths} exec {python} "$@"\n')
+            (root / "python").chmod(0o755)
+            if not subprocess.run(
+                [root / "python", "-c", "import tickplant, psutil"], user=61_001
+            ).returncode:
+                break
+        else:
+            pytest.skip("other users can run no Python that has Tickplant")
+        yield root
 
 
 @pytest.fixture(scope="session")

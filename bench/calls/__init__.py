@@ -15,7 +15,12 @@ from bench.kernels.timing import best_ms
 from bench.report import Result, figure
 
 SHARES = (0.001, 0.1, 1)
-_SECONDS = 0.03
+_SECONDS, _LONG_MS = 0.02, 300
+
+
+def _ms(call, once):
+    first = best_ms(call, 1e-9)[0]
+    return first if once or first > _LONG_MS else min(first, best_ms(call, _SECONDS)[0])
 
 
 def _timed(shape, share, source):
@@ -27,8 +32,7 @@ def _timed(shape, share, source):
     ):
         for call in calls:
             if call.once or wanted.search(call.name):  # later calls may need what those change
-                seconds = 1e-9 if call.once else _SECONDS
-                yield call.name, best_ms(call.ours, seconds)[0], call.peer and best_ms(call.peer, seconds)[0]
+                yield call.name, _ms(call.ours, call.once), call.peer and _ms(call.peer, call.once)
 
 
 def _sweep(shape, source, scale):

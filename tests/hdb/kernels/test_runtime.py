@@ -1,9 +1,11 @@
 import io
 import multiprocessing
+import shutil
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +59,21 @@ print(len(compiles.buffer))
 """
     root = market.__file__.rsplit("/", 3)[0]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True) == "0\n"
+
+
+def test_a_read_only_install_works_for_a_user_with_no_home(open_folder):
+    for package in ("tick", "hdb"):
+        source = Path(market.__file__).parents[2] / package
+        shutil.copytree(source, open_folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    script = """
+import hdb
+joined = hdb.asof_join({"time": [2], "sym": ["A"]}, {"time": [1, 3], "sym": ["A", "A"], "bid": [7, 8]})
+print(hdb.__file__, joined["bid"][0])
+"""
+    printed = subprocess.check_output(
+        [open_folder / "python", "-c", script], user=61_001, cwd=open_folder, env={"HOME": "/nonexistent"}
+    )
+    assert printed.decode() == f"{open_folder}/hdb/__init__.py 7\n"
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

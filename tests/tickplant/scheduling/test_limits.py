@@ -3,9 +3,6 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
-import tempfile
-from pathlib import Path
 
 import psutil
 import pytest
@@ -75,24 +72,6 @@ def test_a_job_inherits_no_secret(bench, monkeypatch):
     bench.jobs.request("a.py")
     assert bench.settle() == ["succeeded"]
     assert "PATH" in bench.jobs.logs(1) and "hunter2" not in bench.jobs.logs(1)
-
-
-@pytest.fixture
-def open_folder():
-    """A folder that other users can enter, with a `python` that they can run."""
-    if os.geteuid() != 0:
-        pytest.skip("only root can act as another user")
-    paths = os.pathsep.join([str(Path(tickplant.__file__).parents[1]), sysconfig.get_path("purelib")])
-    with tempfile.TemporaryDirectory() as name:
-        (root := Path(name)).chmod(0o755)
-        for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
-            (root / "python").write_text(f'#!/bin/sh\nPYTHONPATH={paths} exec {python} "$@"\n')
-            (root / "python").chmod(0o755)
-            if not subprocess.run([root / "python", "-c", "import tickplant, psutil"], user=ALICE).returncode:
-                break
-        else:
-            pytest.skip("other users can run no Python that has Tickplant")
-        yield root
 
 
 def give(path, uid):
