@@ -9,7 +9,7 @@ import sys
 import bench
 from bench import report
 
-HEADLINE = ["K1", "K2", "K3", "K4", "K5", "K6", "K7", "S1", "S2", "S3", "S4", "S5", "S6"]
+LONG = ("grid", "calls")  # each takes as long as all the others together
 
 
 def all_jobs():
@@ -23,11 +23,12 @@ def all_jobs():
 def main():
     jobs = all_jobs()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"'all', or any of {', '.join(sorted(jobs))}")
+    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(sorted(jobs))}, or 'calls' for those")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full data size")
     parser.add_argument("--in-process", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    chosen = sorted(jobs) if options.jobs == ["all"] else options.jobs or HEADLINE
+    names = options.jobs or sorted(name for name in jobs if not name.startswith(LONG))
+    chosen = [job for name in names for job in [job for job in jobs if job.startswith(f"{name}-")] or [name]]
     if unknown := set(chosen) - set(jobs):
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
     if options.in_process:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -28,6 +28,8 @@ FORMS = tuple(
     f"{library} {symbols}" for symbols in ("symbols", "text") for library in ("pyarrow", "pandas", "polars")
 )
 _SECONDS = 0.05
+_CONTENDING = 1.25  # times the fastest peer
+Cell = tuple[int, str, str, str]
 
 
 def _as_form(table: pa.Table, form: str) -> Any:
@@ -85,40 +87,55 @@ PEERS: dict[str, Callable[[Any, Any, str], Any]] = {
 }
 
 
-def _cell(work: str, trade: Any, quote: Any, order: str) -> Result:
-    expected = fingerprint(asof_join(trade, quote), ("bid", "ask"))
-    result = Result("grid", work, "ms", best_ms(lambda: asof_join(trade, quote), _SECONDS)[0], {}, 1)
-    for peer in chosen(PEERS):
+def _cell(work: str, trade: Any, quote: Any, order: str, peers: Iterable[str]) -> Result:
+    ms, answer = best_ms(lambda: asof_join(trade, quote), _SECONDS)
+    expected, result = fingerprint(answer, ("bid", "ask")), Result("grid", work, "ms", ms, {}, 1)
+    for peer in peers:
+        del answer
         try:
             result.peers[peer], answer = best_ms(
                 functools.partial(PEERS[peer], trade, quote, order), _SECONDS
             )
         except ImportError:
-            result.peers[peer] = None
-            continue
-        check_same(peer, fingerprint(answer, ("bid", "ask")), expected)
-        del answer
+            result.peers[peer] = answer = None
+        else:
+            check_same(peer, fingerprint(answer, ("bid", "ask")), expected)
     return result
 
 
-def cells(rows: int, symbols: int, order: str, shape: str, forms: Sequence[str] = FORMS) -> Iterator[Result]:
-    """The larger side has `rows` rows, and the other a tenth as many."""
-    sizes = (rows // 10, rows) if shape == "few trades" else (rows, rows // 10)
-    tables = [
-        market.ticks(kind, size, symbols, order) for kind, size in zip(("trade", "quote"), sizes, strict=True)
-    ]
-    for form in forms:
-        work = f"{rows:,} rows, {symbols:,} symbols, {order}, {shape}, {form}"
-        yield _cell(work, *(_as_form(table, form) for table in tables), order)
+def _contenders(smaller: Result) -> list[str]:
+    times = {peer: ms for peer, ms in smaller.peers.items() if ms}
+    return [peer for peer, ms in times.items() if ms <= _CONTENDING * min(times.values())]
 
 
-def job(scale: float) -> list[Result]:
-    """Every cell, then the worst again. `scale` shrinks only the largest size."""
-    sizes = sorted({1_000, 1_000_000, max(int(100_000_000 * scale), 1_000)})
-    results = [
-        cell
-        for options in itertools.product(sizes, SYMBOLS, market.ORDERS, SHAPES)
-        for cell in cells(*options)
-    ]
-    worst = min(results, key=lambda result: result.ratio or float("inf"))
-    return [*results, dataclasses.replace(worst, note="the worst cell")]
+def cells(rows: int, smaller: dict[Cell, Result] | None = None) -> Iterator[tuple[Cell, Result]]:
+    """The larger side has `rows` rows, and the other a tenth as many.
+
+    Given the results of a `smaller` size, each cell runs only the peers that were at or near the front there.
+    """
+    for symbols, order, shape in itertools.product(SYMBOLS, market.ORDERS, SHAPES):
+        sizes = (
+            {"trade": rows // 10, "quote": rows}
+            if shape == SHAPES[0]
+            else {"trade": rows, "quote": rows // 10}
+        )
+        tables = [market.ticks(kind, size, symbols, order) for kind, size in sizes.items()]
+        for form in FORMS:
+            cell = symbols, order, shape, form
+            work = f"{rows:,} rows, {symbols:,} symbols, {order}, {shape}, {form}"
+            peers = _contenders(smaller[cell]) if smaller else chosen(PEERS)
+            yield cell, _cell(work, *(_as_form(table, form) for table in tables), order, peers)
+
+
+def job(scale: float) -> Iterator[Result]:
+    """Every cell, then the worst of each size again. `scale` shrinks only the largest size."""
+    worst, results = [], {}
+    for rows in sorted({1_000, 1_000_000, max(int(100_000_000 * scale), 1_000)}):
+        smaller, results = results if rows > 1_000_000 else None, {}
+        for cell, result in cells(rows, smaller):
+            results[cell] = result
+            yield result
+        ranked = sorted(results.values(), key=lambda result: result.ratio or float("inf"))
+        note = f"the worst of {len(ranked)} cells; the median is {ranked[len(ranked) // 2].ratio or 0:.1f}x"
+        worst.append(dataclasses.replace(ranked[0], note=note))
+    yield from worst
