@@ -10,7 +10,7 @@ import psutil
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 import hdb
-from rtp.processing.engine import check_processor
+from rtp.processing.engine import check_hook, check_processor
 from rtp.processing.options import Options
 from rtp.queries.client import Client
 from rtp.queries.code import CodeProcess, Function, require_callable
@@ -147,12 +147,12 @@ class RTP(CodeProcess):
     def _service(self) -> Callable[[Listen], Service]:
         if not self._options.tickerplant:
             raise DataError(f"the RTP {self.name!r} needs tickerplant= to start; only a backtest does not")
-        code, options = self._code.dump(), self._options
+        versions, options = self._note_sent(self._code.dump()), self._options
 
         def build(listen: Listen) -> Service:
             from rtp.processing.service import RtpService
 
-            return RtpService(listen, code, options)
+            return RtpService(listen, versions, options)
 
         return build
 
@@ -166,12 +166,12 @@ class RTP(CodeProcess):
 
     def timer(self, interval: Any, function: Function | None) -> Self:
         """Calls `function(ctx)` at each multiple of `interval` on the log's clock. None removes the timer."""
-        timers = {**self._code.timers, timer_interval(interval): require_callable(function, "a timer")}
+        timers = {**self._code.timers, timer_interval(interval): check_hook(function, "a timer")}
         return self._change(timers={every: timer for every, timer in timers.items() if timer})
 
     def on_end_of_day(self, function: Function | None) -> Self:
         """Calls `function(ctx)` after each roll. What it emits belongs to the date that ended."""
-        return self._change(on_end_of_day=require_callable(function, "on_end_of_day"))
+        return self._change(on_end_of_day=check_hook(function, "on_end_of_day"))
 
     def drain(self, timeout: Any = 120) -> Position:
         """Waits until all that is logged now is processed, and gives a position at or beyond the output."""

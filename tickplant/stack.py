@@ -72,14 +72,18 @@ class Stack:
         return self
 
     def processor(self, name: str, **options: Any) -> rtp.RTP:
-        """Starts an RTP on the chain, which then stops with the stack."""
+        """Starts an RTP on the chain, which then stops with the stack. It replaces one of that name."""
         defaults: dict[str, Any] = {
             "tickerplant": self.chain.address,
             "state_directory": self.directory / "state",
             **self._access,
         }
-        self.processors.append(rtp.RTP(name, **{**defaults, **options}).start())
-        return self.processors[-1]
+        processor = rtp.RTP(name, **{**defaults, **options})
+        for old in [old for old in self.processors if old.name == name]:
+            old.stop()
+            self.processors.remove(old)
+        self.processors.append(processor.start())
+        return processor
 
     def publisher(self, name: str | None = None, **options: Any) -> tick.Publisher:
         return tick.Publisher(self.address, name, key=self._key, **options)
@@ -100,8 +104,12 @@ class Stack:
         return self._applied(self.plant.head(timeout), timeout)
 
     def end_of_day(self, timeout: Any = 600) -> tick.Position:
-        """Drains, then waits until all is written to the database."""
-        self.drain(timeout)
+        """Drains, then waits until all is written to the database, even if it raises for a processor."""
+        try:
+            self.drain(timeout)
+        except tick.Halted:
+            self._applied(self.plant.end_of_day(timeout), timeout)
+            raise
         return self._applied(self.plant.end_of_day(timeout), timeout)
 
     def _applied(self, position: tick.Position, timeout: Any) -> tick.Position:

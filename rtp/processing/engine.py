@@ -232,3 +232,12 @@ def check_processor(function: Any, what: str) -> Any:
     except (TypeError, ValueError):
         raise DataError(f"{what} must be a function of (table, data) or (table, data, ctx)") from None
     return function
+
+
+def check_hook(function: Any, what: str) -> Any:
+    try:
+        if function is not None:
+            inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        raise DataError(f"{what} must be a function of (ctx)") from None
+    return function

@@ -1,7 +1,7 @@
 """One run of a processor as a state machine: replay silently, then commit output with the input it covers.
 
-Each commit also lists where batches were cut and which were skipped. A run first reads those lists,
-then the input, so that the replay makes the very calls that built the state before.
+Each commit also says where batches were cut, which were skipped, and which code ran. A run first reads
+those notes, then the input, so that the replay makes the very calls that built the state before.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import array
 import bisect
 import itertools
 import traceback
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from rtp.processing.checkpoints import Checkpoints
 from rtp.processing.engine import Engine, Output
+from rtp.queries.code import Code
 from tick.client.cursor import Cursor
 from tick.client.outbox import Outbox
 from tick.client.publisher import RECORD_BYTES
@@ -70,6 +72,9 @@ class Run:
         self._origin = self.processed = cursor.position
         self._first_date = max(date for date, start in self._starts.items() if start <= self._origin)
         self._old_cuts, self._old_skips = array.array("q"), set(skipped or ())
+        self._code = engine.code
+        self.versions = {engine.code.version: engine.code}  # those that a replay may use
+        self._old_versions: deque[tuple[int, int]] = deque()  # each after the position that it ran up to
         self._uncut: list[tuple[int, str, Batch]] = []  # the start of a replayed batch
         self._draft, self._draft_date = Draft(), self._first_date
         self._cuts, self._skips = array.array("q"), list[int]()
@@ -99,6 +104,21 @@ class Run:
         kinds = layout.ROWS | layout.CLOCK | layout.DAY | (0 if names is None else layout.DERIVED)
         self._cursor.restart(str(self._cursor.at(self._origin)), {"kinds": kinds, "tables": names})
 
+    def use(self, code: Code) -> None:
+        """From the next call on."""
+        if code is not self._code and not self.is_replaying and self.processed > self.covered:
+            self._must_commit = True
+            self.commit()
+        self._code = code
+
+    def _code_at(self, end: int) -> Code:
+        old = self._old_versions
+        while old and old[0][0] < end:
+            old.popleft()
+        if old and old[0][1] != self._code.version:
+            return self.versions.get(old[0][1], self._code)
+        return self._code
+
     def apply(self, end: int, records: memoryview) -> None:
         """Raises Halted or Rebuild at a batch that fails. What came before it can still be committed."""
         if self.reading_notes:
@@ -121,6 +141,9 @@ class Run:
             note = layout.note(record)
             self._old_cuts.frombytes(note["cuts"])
             self._old_skips.update(note["skips"])
+            if self._old_versions and self._old_versions[-1][1] == note["code"]:
+                self._old_versions.pop()
+            self._old_versions.append((note["mark"][0], note["code"]))
         if end >= self._notes_until:
             self._read_input()
 
@@ -221,10 +244,13 @@ class Run:
             and (date != self._draft_date or self._draft.column_bytes >= RECORD_BYTES)
         ):
             self.commit()
-        failed = False
+        failed, self.engine.code = False, self._code_at(end)
         try:
             output = call()
         except BaseException as error:  # exit() too
+            if self.engine.code is not self._code:  # as when a file that it read is gone
+                self.versions.clear()
+                raise Rebuild(self._reopened) from None
             self._on_failure(error, end)
             output, failed = [], True
         if live:
@@ -236,7 +262,8 @@ class Run:
             raise Rebuild(self._reopened)
 
     def _on_failure(self, error: BaseException, end: int) -> None:
-        cause = f"at position {self._cursor.at(end)}: {''.join(traceback.format_exception(error))}"
+        cause = f"processor {self._name!r} failed at position {self._cursor.at(end)}: "
+        cause += "".join(traceback.format_exception(error))
         if self._skipped is None:
             raise Halted(cause)
         self._skipped[end] = cause
@@ -268,6 +295,7 @@ class Run:
             "epoch": self._cursor.epoch,
             "cuts": self._cuts.tobytes(),
             "skips": self._skips,
+            "code": self._code.version,
         }
         self._outbox.add_draft(layout.DERIVED, self._draft, note, self._draft_date)
         self.covered, self._cuts, self._skips, self._must_commit = self.processed, array.array("q"), [], False

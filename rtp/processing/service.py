@@ -21,7 +21,7 @@ from rtp.processing.checkpoints import Checkpoints
 from rtp.processing.engine import Engine
 from rtp.processing.options import Options
 from rtp.processing.run import KEPT_TRACEBACKS, Rebuild, Run, first_request
-from rtp.queries.code import Code
+from rtp.queries.code import Code, with_version
 from rtp.queries.service import QueryService
 from tick.client.control import Control
 from tick.client.outbox import Outbox
@@ -41,11 +41,11 @@ _STUCK_AFTER_S = 5
 class RtpService(QueryService):
     role = "RTP"
 
-    def __init__(self, listen: Listen, code: bytes, options: Options) -> None:
-        self._key, self._options, self._dumped = listen.key, options, code
+    def __init__(self, listen: Listen, versions: list[bytes], options: Options) -> None:
+        self._key, self._options, self._versions = listen.key, options, versions
         table.compile_kernels()
         running.compile_kernels()
-        super().__init__(listen, code)
+        super().__init__(listen, versions[-1])
         self._identity = {
             "name": options.name,
             "reads": options.subscriptions or [],
@@ -65,7 +65,8 @@ class RtpService(QueryService):
 
     def _begin_run(self) -> None:
         options = self._options
-        self.code = Code.load(self._dumped)  # closures start afresh with the state
+        versions = list(map(Code.load, self._versions))  # closures start afresh with the state
+        self.code = versions[-1]
         self._identity["clock_ns"] = math.gcd(*self.code.timers)
         with contextlib.ExitStack() as on_failure:
             output = Connection(
@@ -89,6 +90,7 @@ class RtpService(QueryService):
             checkpoints = Checkpoints(Path(options.state_directory, cursor.log, options.name))
             skipped = self._skipped if options.on_error == "skip" else None
             run = Run(options.name, engine, output.link, cursor, checkpoints, skipped, self._reopened)
+            run.versions = {code.version: code for code in versions}
             on_failure.pop_all()
         with self.changed:
             self._output, self._stream, self._run = output, stream, run
@@ -100,6 +102,7 @@ class RtpService(QueryService):
                 self._follow()
             except Rebuild as rebuild:
                 self._reopened = rebuild.date
+                self._versions = self._versions if self._run.versions else self._versions[-1:]
             except PositionLost:  # it ran ahead of a power loss; if the log is another, the next run says so
                 self._skipped.clear()
             except Error as error:
@@ -155,7 +158,8 @@ class RtpService(QueryService):
 
     def _apply(self, run: Run, stretch: tuple[int, int, memoryview]) -> None:
         with self._busy:
-            self._busy_since, run.engine.code = time.monotonic(), self.code
+            self._busy_since = time.monotonic()
+            run.use(self.code)
             try:
                 run.apply(*stretch[1:])
             finally:
@@ -181,7 +185,7 @@ class RtpService(QueryService):
 
     def set_code(self, code: bytes) -> None:
         super().set_code(code)
-        self._dumped = code
+        self._versions = with_version(self._versions, code)
         self.halt(None)
 
     def snapshot(self, only: set[str] | None, deadline: float) -> hdb.Snapshot:

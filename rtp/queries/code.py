@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import cloudpickle
+import xxhash
 
 from tick.errors import DataError
 from tick.net.keys import Key, KeyPath
@@ -20,6 +21,7 @@ from tick.process.handle import Process
 from tick.values.schema import check_name
 
 Function = Callable[..., Any]
+_KEPT_VERSIONS = 100
 _UNPICKLABLE = (TypeError, AttributeError, ValueError, pickle.PicklingError)
 
 
@@ -32,6 +34,7 @@ class Code:
     state: Function = dict
     timers: dict[int, Function] = field(default_factory=dict)  # by interval, in nanoseconds
     on_end_of_day: Function | None = None
+    version: int = 0  # of the bytes that it was loaded from
 
     def dump(self) -> bytes:
         """Functions from the user's own modules go by value if they can: the process would import an edited
@@ -46,19 +49,27 @@ class Code:
         try:
             return cloudpickle.dumps(self)
         except _UNPICKLABLE as error:
-            raise DataError(f"a function uses something that cannot go to another process: {error}") from None
+            raise DataError(
+                f"a function uses a variable that cannot go to another process ({error}); "
+                "make such things inside it, and publish with ctx.emit"
+            ) from None
 
     @staticmethod
     def load(dumped: bytes) -> Code:
         code: Code = pickle.loads(dumped)
         vars(builtins).update(code.modules())  # where every function, and all that it calls, finds them
-        return code
+        return replace(code, version=xxhash.xxh64_intdigest(dumped))
 
     def modules(self) -> dict[str, Any]:
         try:
             return {alias: importlib.import_module(module) for alias, module in self.libraries.items()}
         except ImportError as error:
             raise DataError(f"cannot import a library: {error}") from None
+
+
+def with_version(versions: list[bytes], dumped: bytes) -> list[bytes]:
+    """The dumps that a replay may need, the newest last."""
+    return [*(older for older in versions if older != dumped), dumped][-_KEPT_VERSIONS:]
 
 
 def _is_users_own(module: Any) -> bool:
@@ -80,11 +91,17 @@ class CodeProcess(Process):
     def __init__(self, port: int, host: str, key: Key | KeyPath | None, users: KeyPath | None) -> None:
         super().__init__(port, host, key, users)
         self._code = Code()
+        self._sent: list[bytes] = []
+
+    def _note_sent(self, dumped: bytes) -> list[bytes]:
+        self._sent = with_version(self._sent, dumped)
+        return self._sent
 
     def _change(self, **changes: Any) -> Self:
         code = replace(self._code, **changes)
         if self.running:
-            self._call("set_code", code.dump())
+            self._call("set_code", dumped := code.dump())
+            self._note_sent(dumped)
         self._code = code
         return self
 

@@ -120,8 +120,45 @@ def test_pre_and_post_processors_libraries_and_functions_change_while_it_runs(sc
     processor.restart()
     assert scene.emitted() == [5, 45]
     with rtp.connect(processor.address) as client, scene.stack.connect() as rdb:
-        assert client.call("seen") == 4
+        assert client.call("seen") == 3
         assert rdb.last(output)["time"] == rdb.last(scene.source)["time"]
+
+
+def test_a_kill_after_new_code_changes_no_state_unless_the_old_code_fails(scene, tmp_path):
+    output = scene.output
+    (needed := tmp_path / "factor").write_text("1")
+
+    def adding(factor):
+        def post(table, data, ctx):
+            ctx.state["sum"] = ctx.state.get("sum", 0) + factor() * int(data["n"].sum())
+            ctx.emit(output, ("A", ctx.state["sum"]))
+
+        return post
+
+    def step(number):
+        scene.publish(number)
+        return scene.emitted()[-1]
+
+    processor = scene.processor(post_processor=adding(lambda: int(needed.read_text())))
+    assert step(3) == 3
+    processor.post_processor(adding(lambda: 100))
+    assert step(2) == 203
+    processor.kill()
+    processor.start()
+    assert step(1) == 303
+    needed.unlink()
+    processor.restart()
+    assert step(1) == 700
+
+
+def test_a_stack_replaces_a_processor_by_name_and_writes_its_day_past_a_halted_one(scene):
+    old = scene.processor(post_processor=lambda table, data: 1 / 0)
+    scene.publish(1)
+    with pytest.raises(tick.Halted, match=f"processor '{scene.source}' failed"):
+        scene.stack.end_of_day()
+    assert scene.stack.database().select(scene.source)["n"].to_pylist() == [1]
+    scene.processor(post_processor=totals(scene.output))
+    assert scene.emitted() == [101] and not old.running
 
 
 @pytest.mark.parametrize("fault", ["raises", "exits", "wrong schema", "cycle"])
