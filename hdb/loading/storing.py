@@ -64,7 +64,7 @@ def load(
             for file, reader in zip(files, readers, strict=True):
                 # A partitioned table keeps keys by date, which tells equal files of two dates apart.
                 day = reader.options.date
-                key = _key(file, reader.options.constants, None if method == "partitioned" else day, keys)
+                key = _key(file, reader.options, None if method == "partitioned" else day, keys)
                 dates, whole = catalog.key_dates(table, key)
                 stored = whole and (day is None or method != "partitioned" or day in dates)
                 if (key, day) in seen or (stored and not replace):
@@ -79,11 +79,28 @@ def load(
                     report.rows_received += len(chunk)
                     for date, rows in (partitions.split(chunk) if partitions else {None: chunk}).items():
                         fresh = replace and date not in replaced
+                        if fresh and known:
+                            _refuse_to_drop_others(
+                                db, table, date, [one.options.constants for one in readers]
+                            )
                         replaced.add(date)
                         transaction.save(table, rows, method, date, "replace" if fresh else "append", key=key)
                     del chunk, rows  # before the next is read
         report.rows_added = transaction.added[table]
     return report.rows_added
+
+
+def _refuse_to_drop_others(
+    db: Database, table: str, date: dt.date | None, constants: list[Mapping[str, Any]]
+) -> None:
+    """Whoever replaces one symbol's file does not mean to drop the date's other symbols."""
+    if all("sym" in given for given in constants) and "sym" in db.schema(table).names:
+        stored = db.select(table, date, columns=["sym"])["sym"].cast(pa.large_string()).unique().drop_null()
+        if others := set(stored.to_pylist()) - {str(given["sym"]) for given in constants}:
+            raise DataError(
+                f"mode='replace' would also drop the rows of {min(others)!r} from {date or table}; "
+                "remove the date, and load each symbol's file again"
+            )
 
 
 def _method(reader: Reader) -> str:
@@ -118,15 +135,20 @@ def _chunks(reader: Reader) -> Iterator[pa.Table]:
         yield taken()
 
 
-def _key(file: File, constants: Mapping[str, Any], date: dt.date | None, loaded: Collection[str]) -> str:
+def _key(file: File, options: Options, date: dt.date | None, loaded: Collection[str]) -> str:
     """Names the rows that a file gives, whatever it is called and however it is compressed.
 
-    A file that has only grown since it was loaded is refused, as its first rows would be there twice.
+    A file that has only grown since it was loaded is refused, as its first rows would be there twice. So is
+    one that was read to other values, which the caller would take to be corrected.
     """
-    added = sorted((name, str(value)) for name, value in constants.items())
+    added, *changed = (
+        sorted((name, str(value)) for name, value in option.items())
+        for option in (options.constants, options.scale, options.null_if)
+    )
     digest = xxhash.xxh3_128(repr((added, str(date))).encode())
+    reading = xxhash.xxh32_hexdigest(repr((changed, options.zone or "UTC", bool(options.day_first))).encode())
     sizes = sorted({int(key.split(":")[1]) for key in loaded if key.startswith("file:")}, reverse=True)
-    size_bytes, known, grown = 0, set(loaded), False
+    size_bytes, known, grown = 0, {key.rpartition(":")[0] for key in loaded}, False
     with file.open() as content:
         while data := content.stream.read(min(_HASH_BYTES, sizes[-1] - size_bytes if sizes else _HASH_BYTES)):
             grown |= f"file:{size_bytes}:{digest.hexdigest()}" in known
@@ -140,7 +162,12 @@ def _key(file: File, constants: Mapping[str, Any], date: dt.date | None, loaded:
             f"{file.name} begins with a file that is loaded already, whose rows would be there twice; "
             "load only the new lines, or replace its dates with mode='replace'"
         )
-    return key
+    if key in known and f"{key}:{reading}" not in loaded:
+        raise DataError(
+            f"{file.name} is loaded already, with another scale, null_if, zone or day_first; "
+            "to correct it, use mode='replace'"
+        )
+    return f"{key}:{reading}"
 
 
 class Partitions:

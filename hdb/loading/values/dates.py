@@ -9,6 +9,9 @@ import pyarrow as pa
 
 from hdb.loading.values.cells import BadCell, by_spelling
 
+_NO_SUCH_DATE = (
+    "is not a date in the calendar; if it is a count, give time_format=, and date= if from midnight"
+)
 YEARS = range(1678, 2262)  # what a nanosecond timestamp can hold
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -49,7 +52,7 @@ class Dates:
                     )
                 except (ValueError, KeyError, re.error):
                     raise BadCell(
-                        row, f"is not a date like {pattern!r}" if pattern else "is not a date in the calendar"
+                        row, f"is not a date like {pattern!r}" if pattern else _NO_SUCH_DATE
                     ) from None
             return dates
 

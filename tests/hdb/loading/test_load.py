@@ -59,6 +59,24 @@ def test_equal_files_for_other_symbols_are_other_rows(db, write):
     ]
 
 
+def test_a_correction_is_neither_ignored_nor_paid_for_with_other_symbols(db, write):
+    path, schema = (
+        write("time,price\n09:30,150\n"),
+        {"time": "timestamp", "sym": "symbol", "price": "float64"},
+    )
+
+    def load(sym, **options):
+        return db.load(path, "t", schema, constants={"sym": sym}, date="2026-01-05", **options)
+
+    load("A")
+    with pytest.raises(tick.DataError, match="loaded already, with another scale"):
+        load("A", scale={"price": 0.01})
+    assert load("A", scale={"price": 0.01}, mode="replace") == load("B") == 1
+    with pytest.raises(tick.DataError, match="would also drop the rows of 'B'"):
+        load("A", mode="replace")
+    assert db.select("t")["price"].to_pylist() == [1.5, 150]
+
+
 def test_racing_loads_add_a_file_once(db, csv_of, trades):
     path = csv_of(trades())
     with ThreadPoolExecutor(4) as threads:
