@@ -109,7 +109,9 @@ class Directory(Reader):
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(self._lock)
-            raise Error(f"the log directory {self.directory} is in use by another tickerplant") from None
+            raise Error(
+                f"the log directory {self.directory} is in use by another tickerplant; stop that first"
+            ) from None
         if os.fstat(self._lock).st_size < COUNTERS_BYTES:
             os.pwrite(self._lock, bytes(8) + _ALL_SYNCED.to_bytes(8, "little") + bytes(32), 0)
         self.counters = memoryview(mmap.mmap(self._lock, COUNTERS_BYTES)).cast("q")

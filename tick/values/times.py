@@ -61,7 +61,9 @@ def time_zone(name: str | dt.tzinfo) -> dt.tzinfo:
     try:
         return zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError, TypeError):
-        raise DataError(f"unknown time zone {name!r}; write it like 'America/New_York'") from None
+        raise DataError(
+            f"unknown time zone {name!r}; write it like 'America/New_York', or 'Etc/GMT+5' for UTC-5"
+        ) from None
 
 
 def instant(value: Any, zone: str | dt.tzinfo | None = None) -> int:

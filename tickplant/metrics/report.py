@@ -14,9 +14,8 @@ from tickplant.metrics.monitor import Status
 
 def show(statuses: list[Status], console: Console) -> None:
     numbers = (Column(name, justify="right") for name in ("pid", "rows/s", "lag", "memory", "restarts"))
-    table = Table(
-        "process", "state", Column("address", no_wrap=True), *numbers, box=box.SIMPLE_HEAD, pad_edge=False
-    )
+    words = (Column(name, no_wrap=True) for name in ("process", "state", "address"))
+    table = Table(*words, *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for status in statuses:
         table.add_row(
             Text(status["name"]),

@@ -37,7 +37,8 @@ class Bench:
         self.step()
 
     def step(self, advance=0):
-        self.clock.advance(advance)
+        if advance:  # in a forked scheduler, even adding nothing could undo the test's own advance
+            self.clock.advance(advance)
         self.engine = self.engine or Engine(self.setup)
         self.engine.scan()
         self.engine.step()
