@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _READY_TYPES = {kind: (arrow_type,) for kind, arrow_type in TYPES.items()} | {
     "symbol": (pa.string(), pa.large_string(), TYPES["symbol"]),
     "string": (pa.string(), pa.large_string()),
 }
+ColumnReader = Callable[[pa.RecordBatch, int], Cells]
 _COLUMN_TYPES = (np.ndarray, list, Column)
 _FEW_SYMBOLS = 250  # below this, looking each one up beats NumPy's cost per call
 
@@ -44,8 +45,8 @@ class Encoder:
         }
         self._names = frozenset(table.kinds)
         self._untimed_names = self._names - {"time"}
-        self._planned: pa.Schema | None = None  # the last Arrow schema seen, and where it has each column
-        self._plan: list[tuple[str, str, int]] = []
+        self._planned: pa.Schema | None = None  # the last Arrow schema seen, and how to read each column
+        self._plan: list[ColumnReader] = []
         self._values = operator.itemgetter(*table.kinds)
 
     def row(self, data: Any) -> rows.Row | None:
@@ -126,15 +127,33 @@ class Encoder:
             names = batch.schema.names
             self._check_distinct(names)
             self._check_names(set(names))
-            self._plan = [(n, k, names.index(n) if n in names else -1) for n, k in self.table.kinds.items()]
+            self._plan = [
+                self._column_reader(name, kind, batch.schema) for name, kind in self.table.kinds.items()
+            ]
             self._planned = batch.schema
-        count = batch.num_rows
-        return [
-            self._from_arrow(name, kind, batch.column(at))
-            if count and at >= 0
-            else _absent(name, kind, count)
-            for name, kind, at in self._plan
-        ]
+        if not (count := batch.num_rows):
+            return [_absent(name, kind, 0) for name, kind in self.table.kinds.items()]
+        return [read(batch, count) for read in self._plan]
+
+    def _column_reader(self, name: str, kind: str, schema: pa.Schema) -> ColumnReader:
+        """All that the schema settles is settled here, and not for each batch."""
+        if (at := schema.get_field_index(name)) < 0:
+            return lambda _, count: _absent(name, kind, count)
+        width, is_ready = DTYPES[kind].itemsize, schema.field(at).type in _READY_TYPES[kind]
+
+        def convert(batch: pa.RecordBatch, count: int) -> Cells:
+            return self._from_arrow(name, kind, batch.column(at))
+
+        def copy(batch: pa.RecordBatch, count: int) -> Cells:
+            values = batch.column(at)
+            if values.null_count:
+                return convert(batch, count)
+            column = Cells(
+                values.buffers()[1].slice(values.offset * width, count * width).to_pybytes(), width
+            )
+            return self._checked(name, column) if name == "time" else column
+
+        return copy if is_ready and kind not in ("symbol", "string", "bool") else convert
 
     def _check_distinct(self, names: list[str]) -> None:
         if len(set(names)) < len(names):

@@ -57,7 +57,7 @@ def named_columns(data: Any) -> Mapping[str, Any]:
         names = dict.fromkeys(name for row in data for name in row)
         return {name: [row.get(name) for row in data] for name in names}
     raise DataError(
-        f"expected a table (Arrow, pandas, polars or a dict of columns), not {type(data).__name__}"
+        f"expected a table (Arrow, a pandas or polars DataFrame, or a dict of columns), not {type(data).__name__}"
     )
 
 
