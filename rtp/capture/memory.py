@@ -17,6 +17,7 @@ from tick.values.times import date_of
 WANT = {"kinds": layout.ROWS | layout.DERIVED | layout.DAY}
 # Of the budget. One run is written while the next fills, and the write needs room of its own.
 _SPILL_SHARE, _FULL_SHARE = 0.35, 0.7
+_CATCH_UP_SHARE = 0.55  # queries wait while a restart catches up, and a write would halve its speed
 
 
 @dataclass(eq=False)
@@ -40,7 +41,7 @@ class Memory:
     def __init__(self, cursor: Cursor, captured: Position | None, budget_bytes: int, spills: bool) -> None:
         self._cursor, self._budget_bytes, self._spills = cursor, budget_bytes, spills
         self.runs = [Run(captured)]
-        self.applied = cursor.position
+        self.applied, self._head_at_start = cursor.position, cursor.head
         self.date: int = cursor.welcome["date"]
         self.rows = 0
         self._unclosed: dict[int, list[int]] = {}  # a rolled date: the positions that stand for its close
@@ -71,7 +72,8 @@ class Memory:
                     if header.date > rolled:
                         span[1] = min(span[1], int(section.ends()[0]))
         self.applied = end
-        if self._spills and self.runs[-1].size_bytes >= self._budget_bytes * _SPILL_SHARE:
+        share = _CATCH_UP_SHARE if end < self._head_at_start and len(self.runs) == 1 else _SPILL_SHARE
+        if self._spills and self.runs[-1].size_bytes >= self._budget_bytes * share:
             self._complete(end, None)
 
     def _on_day(self, header: layout.Header, note: dict[str, int | str]) -> None:

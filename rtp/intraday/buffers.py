@@ -13,7 +13,7 @@ _MAP_FROM_BYTES = 1 << 20
 
 
 class Growing:
-    """Large ones reserve 8x the room they need. The system gives a page only when it is first written, so
+    """Large ones reserve 32x the room they need. The system gives a page only when it is first written, so
     memory grows in blocks, rows are seldom moved, and a column is always one piece."""
 
     def __init__(self, dtype: Any) -> None:
@@ -51,7 +51,7 @@ def _reserve(count: int, dtype: np.dtype[Any]) -> np.ndarray:
     if needed < _MAP_FROM_BYTES:
         return np.empty(4 * count, dtype)
     # Mapped, so that it goes back to the system the moment that it is dropped.
-    size = min(8 * needed, 2 * needed + (2 << 30))
+    size = min(32 * needed, 2 * needed + (2 << 30))
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     if hasattr(mmap, "MADV_HUGEPAGE") and needed >= 4 * _MAP_FROM_BYTES:
         with contextlib.suppress(OSError):
