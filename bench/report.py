@@ -11,7 +11,7 @@ class Result:
     work: str
     unit: str
     ours: float
-    peers: dict[str, float | None] = field(default_factory=dict)
+    peers: dict[str, float | str | None] = field(default_factory=dict)
     goal: float = 0
     higher_is_better: bool = False
     note: str = ""
@@ -19,15 +19,15 @@ class Result:
     @property
     def ratio(self) -> float | None:
         """How many times better than the best peer that ran."""
-        ran = [figure for figure in self.peers.values() if figure is not None]
+        ran = [figure for figure in self.peers.values() if not isinstance(figure, str | None)]
         if not ran:
             return None
         return self.ours / max(ran) if self.higher_is_better else min(ran) / self.ours
 
 
-def figure(value: float | None) -> str:
-    if value is None:
-        return "missing"
+def figure(value: float | str | None) -> str:
+    if isinstance(value, str | None):
+        return value or "missing"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 

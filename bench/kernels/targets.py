@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import multiprocessing
+import signal
+from collections.abc import Iterator
+from pathlib import Path
 
 from bench.kernels.cases import CASES, Case, Tables
 from bench.kernels.peers import ENGINES
@@ -10,16 +15,38 @@ from bench.kernels.timing import best_ms, check_same, chosen, fingerprint, memor
 from bench.report import Result
 
 ROWS = 100_000_000
+_PATIENCE_S = 60
 
 
-def time_peer(peer: str, case: Case, tables: Tables, expected: list[float]) -> float | None:
+def time_peer(peer: str, case: Case, tables: Tables, expected: list[float]) -> float | str | None:
+    """Its time, or why it has none. It runs in a process of its own, since some exhaust the memory."""
+    ours, theirs = multiprocessing.Pipe()
+
+    def run() -> None:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        try:
+            with ENGINES[peer](tables) as answer:
+                ms, rows = best_ms(lambda: answer(case.queries[peer]))
+                theirs.send((ms, fingerprint(rows, case.answers)))
+        except ImportError:
+            theirs.send((None, expected))
+
+    child = multiprocessing.get_context("fork").Process(target=run)
+    child.start()
+    theirs.close()
     try:
-        with ENGINES[peer](tables) as answer:
-            ms, theirs = best_ms(lambda: answer(case.queries[peer]))
-            check_same(peer, fingerprint(theirs, case.answers), expected)
-            return ms
-    except ImportError:
-        return None
+        if not ours.poll(_PATIENCE_S):
+            return f"over {_PATIENCE_S} s"
+        ms, found = ours.recv()
+    except EOFError:
+        child.join()
+        return "out of memory" if child.exitcode == -signal.SIGKILL else "failed"
+    finally:
+        child.kill()
+        child.join()
+    check_same(peer, found, expected)
+    return ms
 
 
 def streamed_bytes(case: Case, tables: Tables) -> int:
@@ -43,8 +70,8 @@ def measure(case: Case, rows: int) -> Result:
     return Result(case.target, f"{case.work}, {rows:,} rows", "ms", ms, peers, case.goal, note=note)
 
 
-def job(target: str, scale: float) -> list[Result]:
-    return [measure(case, int(ROWS * scale)) for case in CASES if case.target == target]
+def job(target: str, scale: float) -> Iterator[Result]:
+    return (measure(case, int(ROWS * scale)) for case in CASES if case.target == target)
 
 
 JOBS = {case.target: functools.partial(job, case.target) for case in CASES}

@@ -56,9 +56,7 @@ def named_columns(data: Any) -> Mapping[str, Any]:
     if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         return {name: [row.get(name) for row in data] for name in names}
-    raise DataError(
-        f"expected a table (Arrow, a pandas or polars DataFrame, or a dict of columns), not {type(data).__name__}"
-    )
+    raise DataError(f"expected a table (Arrow, a DataFrame or a dict of columns), not {type(data).__name__}")
 
 
 def ragged(columns: Mapping[str, Any]) -> str:
