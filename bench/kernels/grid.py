@@ -71,6 +71,9 @@ def _duckdb_connection() -> Any:
 
 
 def _duckdb(trade: Any, quote: Any, order: str) -> Any:
+    trade, quote = (
+        to_arrow(s) if hasattr(s, "iloc") else s for s in (trade, quote)
+    )  # or it drops nanoseconds
     return _duckdb_connection().sql(ASOF_SQL).to_arrow_table()  # it finds the frames by their names
 
 
