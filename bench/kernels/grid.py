@@ -8,7 +8,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import multiprocessing
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -111,23 +113,37 @@ def _contenders(smaller: Result) -> list[str]:
     return [peer for peer, ms in times.items() if ms <= _CONTENDING * min(times.values())]
 
 
-def cells(rows: int, smaller: dict[Cell, Result] | None = None) -> Iterator[tuple[Cell, Result]]:
-    """The larger side has `rows` rows, and the other a tenth as many.
+def group(rows: int, data: tuple[int, str, str], peers: dict[str, list[str]]) -> list[tuple[Cell, Result]]:
+    """The cells of one pair of tables, with each form's peers. The smaller table has a tenth of `rows`."""
+    symbols, order, shape = data
+    sizes = (rows // 10, rows) if shape == SHAPES[0] else (rows, rows // 10)
+    tables = [
+        market.ticks(kind, size, symbols, order) for kind, size in zip(("trade", "quote"), sizes, strict=True)
+    ]
+    work = f"{rows:,} rows, {symbols:,} symbols, {order}, {shape}"
+    return [
+        ((*data, form), _cell(f"{work}, {form}", *(_as_form(t, form) for t in tables), order, peers[form]))
+        for form in peers
+    ]
 
-    Given the results of a `smaller` size, each cell runs only the peers that were at or near the front there.
+
+def cells(rows: int, smaller: dict[Cell, Result] | None = None) -> Iterator[tuple[Cell, Result]]:
+    """Given the results of a `smaller` size, each cell runs only the peers at or near the front there.
+
+    Each then has a process of its own, since the engines keep the memory that they have used.
     """
-    for symbols, order, shape in itertools.product(SYMBOLS, market.ORDERS, SHAPES):
-        sizes = (
-            {"trade": rows // 10, "quote": rows}
-            if shape == SHAPES[0]
-            else {"trade": rows, "quote": rows // 10}
-        )
-        tables = [market.ticks(kind, size, symbols, order) for kind, size in sizes.items()]
+    for data in itertools.product(SYMBOLS, market.ORDERS, SHAPES):
+        if not smaller:
+            yield from group(rows, data, {form: chosen(PEERS) for form in FORMS})
+            continue
         for form in FORMS:
-            cell = symbols, order, shape, form
-            work = f"{rows:,} rows, {symbols:,} symbols, {order}, {shape}, {form}"
-            peers = _contenders(smaller[cell]) if smaller else chosen(PEERS)
-            yield cell, _cell(work, *(_as_form(table, form) for table in tables), order, peers)
+            yield from alone(rows, data, {form: _contenders(smaller[*data, form])})
+
+
+def alone(*arguments: Any) -> list[tuple[Cell, Result]]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(group, 1_000, *arguments[1:]).result()  # loads kernels and libraries
+        return process.submit(group, *arguments).result()
 
 
 def job(scale: float) -> Iterator[Result]:
