@@ -51,7 +51,8 @@ def check(
         public = readable([project.database_path, *project.mounts])
         db = hdb.Database(database) if database else virtual_database(Setup.of(project).results, public)
     sys.path.append(str(rules.absolute().parent))
-    days = calendar or settings.calendar, settings.closures
+    calendar = calendar or settings.calendar
+    days = calendar, settings.closures_of(calendar)
     listed, found = read_rules(rules), []
     live = [rule for rule in listed if isinstance(rule, Rule) and is_live(rule)]
     if not listed:

@@ -40,6 +40,9 @@ class SchedulerConfig(Settings):
     keep_days: int = Field(default=90, gt=0)
     python: Path | None = None
 
+    def closures_of(self, calendar: str) -> tuple[dt.date, ...]:
+        return self.closures if calendar == self.calendar else ()
+
 
 class FolderConfig(Recipients):
     """One user's drop folder. `database` and `key` default to `db` and `user.key` inside it."""

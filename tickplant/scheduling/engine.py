@@ -17,7 +17,7 @@ from hdb.storage.disk import opened, try_lock
 from tick.errors import DataError, Error
 from tick.values.times import DAY, SECOND, as_datetime, date_of, day_number, nanoseconds, time_zone
 from tickplant.scheduling.entries import CHECKS, Entry
-from tickplant.scheduling.history import History, Run
+from tickplant.scheduling.history import History, Run, entry_of
 from tickplant.scheduling.planner import Planner
 from tickplant.scheduling.setup import Setup
 from tickplant.scheduling.worker import Worker
@@ -97,7 +97,7 @@ class Engine:
     def _tend(self, now: int) -> None:
         for number, worker in list(self.workers.items()):
             if outcome := worker.outcome():
-                self._record(worker.run, outcome, worker.findings, attempts=worker.run["attempts"] + 1)
+                self._record(worker.run, outcome, worker.findings)
                 del self.workers[number]
             elif worker.run["kind"] != "continuous":
                 if now >= worker.deadline_ns:
@@ -130,7 +130,7 @@ class Engine:
             return
         if run["user"] not in self.planners:
             return self.history.update(run["id"], status="refused", ended=now, note="its folder is gone")
-        entry = self._current(run, _entry_of(run))
+        entry = self._current(run, entry_of(run))
         if not entry or (run["kind"] == "continuous" and now >= _stop_time(run, entry)):
             status = "interrupted" if run["attempts"] else "missed"
             return self.history.update(run["id"], status=status, ended=now)
@@ -148,7 +148,7 @@ class Engine:
         return any(day_number(date) <= run["date"] for date in coming) or any(
             (other["user"], other["kind"]) == (run["user"], "scheduled")
             and other["date"] <= run["date"]
-            and _entry_of(other).after != "jobs"
+            and entry_of(other).after != "jobs"
             for other in unfinished
         )
 
@@ -167,16 +167,13 @@ class Engine:
         worker.version = self._version(run, entry)
         self.workers[run["id"]] = worker
 
-    def _record(
-        self, run: Run, outcome: dict[str, Any], findings: dict[str, str] | None = None, attempts: int = 1
-    ) -> None:
+    def _record(self, run: Run, outcome: dict[str, Any], findings: dict[str, str] | None = None) -> None:
         """Alerts first: a crash in between may tell of a run twice, but never not at all."""
-        now, entry, status, output = self._clock(), _entry_of(run), outcome["status"], self._output(run)
-        delay_ns = None
+        now, entry, status, output = self._clock(), entry_of(run), outcome["status"], self._output(run)
+        attempts, delay_ns = run["attempts"] + 1, None  # `run` is the row from before this attempt
         if run["kind"] == "continuous" and status != "succeeded" and now < _stop_time(run, entry):
-            delay_ns = (
-                0 if status == "interrupted" else min(1 << min(attempts - 1, 9), _LONGEST_RESTART_S) * SECOND
-            )
+            delay_s = 0 if status == "interrupted" else min(1 << min(attempts - 1, 9), _LONGEST_RESTART_S)
+            delay_ns = delay_s * SECOND
         elif status in _RETRIED and attempts <= entry.retries:
             delay_ns = nanoseconds(entry.retry_delay)
         name, date = f"{run['user']}/{run['job']}", date_of(run["date"])
@@ -211,13 +208,6 @@ class Engine:
 
 def _is_anothers(folder: os.PathLike[str]) -> bool:
     return os.path.exists(folder) and os.stat(folder).st_uid != os.geteuid()
-
-
-def _entry_of(run: Run) -> Entry:
-    return _parsed(run["entry"])
-
-
-_parsed = functools.lru_cache(1_024)(Entry.model_validate_json)
 
 
 def _stop_time(run: Run, entry: Entry) -> int:

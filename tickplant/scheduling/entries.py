@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
@@ -65,7 +66,7 @@ class Entry(Settings):
         return f"{self.job}|{self.when}|{self.zone}|{self.days}|{self.calendar}"
 
     def trading_calendar(self, config: SchedulerConfig) -> TradingCalendar:
-        return TradingCalendar(self.calendar, config.closures if self.calendar == config.calendar else ())
+        return TradingCalendar(self.calendar, config.closures_of(self.calendar))
 
     def schedule(self, config: SchedulerConfig) -> Schedule:
         cron = "0 0 * * *" if self.when in (END_OF_DAY, "") else self.when
@@ -79,11 +80,19 @@ class Entry(Settings):
 
 
 OPTIONS = [name for name in Entry.model_fields if name not in ("job", "when", "description")]
-_ONLY_OPTIONS = re.compile(rf"({'|'.join(OPTIONS)}) *=.*", re.IGNORECASE)
+# Taken for a description, a misspelt or misplaced option would be ignored in silence.
+_LIKE_OPTIONS = re.compile(rf"^\w+=\S+$|\b({'|'.join(OPTIONS)}) *=", re.IGNORECASE)
 
 
 def job_of(line: str) -> str:
     return re.split(r"[|\t;,]", line)[0].strip().removeprefix("./")
+
+
+def scripts_meant(bad_line: str, scripts: Mapping[str, str]) -> set[str]:
+    """Those that it names in any case or place, or first with no suffix. `scripts` is keyed in lower case."""
+    job = job_of(bad_line).strip("\"'").lower()
+    words = [job, f"{job}.py", *re.findall(r"[\w.+-]+", bad_line.lower())]
+    return {scripts[word] for word in words if word in scripts}
 
 
 def parse_line(line: str, config: SchedulerConfig) -> Entry:
@@ -91,7 +100,7 @@ def parse_line(line: str, config: SchedulerConfig) -> Entry:
     if not 2 <= len(fields) <= 4 or not all(fields[:2]):
         raise DataError("write it as script.py|schedule|description|options, with | between the fields")
     job, when, description, given = (*fields, "", "")[:4]
-    if not given and _ONLY_OPTIONS.fullmatch(description):
+    if not given and _LIKE_OPTIONS.search(description):
         description, given = "", description
     options = {}
     for word in re.sub(r" *([=,]) *", r"\1", given).split():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tick.errors import DataError
 from tickplant.scheduling.config import FolderConfig, SchedulerConfig
-from tickplant.scheduling.entries import CHECKS, DATASET, END_OF_DAY, Entry, job_of, parse_line
+from tickplant.scheduling.entries import CHECKS, DATASET, END_OF_DAY, Entry, job_of, parse_line, scripts_meant
 
 SCHEDULE_FILE = "schedule.txt"
 MAX_SCHEDULE_BYTES = 1 << 20
@@ -35,13 +35,15 @@ class Contents(NamedTuple):
     problems: list[str]
     scripts: dict[str, str]
     named: frozenset[str] = frozenset()
+    broken: frozenset[str] = frozenset()  # the jobs of lines that have a mistake
     whole: bool = True  # false if the schedule could not be read, so that nothing is known to be unscheduled
 
 
 class Folder:
     def __init__(self, user: str, settings: FolderConfig, config: SchedulerConfig) -> None:
         self.user, self.settings, self.path, self._config = user, settings, settings.folder, config
-        self._text, self._lines = "", dict[str, Entry | str]()
+        self._text: str | None = None  # as last read, for while someone is writing it
+        self._lines: dict[str, Entry | str] = {}
 
     def account(self) -> Account:
         """Whom its jobs run as. Raises if that is impossible, or if someone else could plant a job."""
@@ -100,7 +102,8 @@ class Folder:
             return Contents([], [str(error)], {}, whole=False)
         entries: dict[str, Entry] = {}
         parsed: dict[str, Entry | str] = {}
-        problems, named = [], set()
+        problems, named, broken = [], set(), set()
+        by_lower_name = {name.lower(): name for name in scripts}
         for number, line in enumerate(map(str.strip, lines), 1):
             named.add(job_of(line.lstrip("# ")))  # a line that is commented out is paused, not unscheduled
             if not line or line.startswith("#"):
@@ -115,9 +118,12 @@ class Folder:
                     raise DataError("an earlier line has the same job and schedule")
             except DataError as error:
                 problems.append(f"{self.path / SCHEDULE_FILE}, line {number}: {error}")
+                broken |= {job_of(line), *scripts_meant(line, by_lower_name)}
         self._lines = parsed
         daily = [daily_checks(self._config)] * (CHECKS not in named and os.path.lexists(self.path / CHECKS))
-        return Contents([*entries.values(), *daily], problems, scripts, frozenset(named))
+        return Contents(
+            [*entries.values(), *daily], problems, scripts, frozenset(named | broken), frozenset(broken)
+        )
 
     def _parse(self, line: str) -> Entry | str:
         try:
@@ -145,12 +151,15 @@ class Folder:
     def _read_schedule(self) -> str:
         path = self.path / SCHEDULE_FILE
         if not os.path.lexists(path):
+            self._text = None
             return ""
         if path.is_symlink():
             raise DataError(f"{path} is a link, which the scheduler does not follow")
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             self._require_owners(str(path), os.fstat(file.fileno()))
             if _has_writer(file.fileno()):
+                if self._text is None:
+                    raise DataError(f"{path} is still open for writing")
                 return self._text
             content = file.read(MAX_SCHEDULE_BYTES + 1)
         if len(content) > MAX_SCHEDULE_BYTES:

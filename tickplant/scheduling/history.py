@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import functools
 import sqlite3
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,11 @@ CREATE TABLE IF NOT EXISTS marks (user, kind, name, value, PRIMARY KEY (user, ki
 """
 _NEXT_CHANGE = "(SELECT coalesce(max(change), 0) + 1 FROM runs)"
 UNFINISHED = ("queued", "running")
+_parse_entry = functools.lru_cache(1_024)(Entry.model_validate_json)
+
+
+def entry_of(run: Run) -> Entry:
+    return _parse_entry(run["entry"])
 
 
 class History(Records):
@@ -75,6 +81,15 @@ class History(Records):
     def update(self, run: int, **values: Any) -> None:
         settings = ", ".join(f"{name} = ?" for name in values)
         self.ask(f"UPDATE runs SET change = {_NEXT_CHANGE}, {settings} WHERE id = ?", *values.values(), run)
+
+    def resume(self, user: str, entry: Entry, slot: int) -> None:
+        """A continuous query's row takes the edited line, and is queued again if losing its line ended it."""
+        for run in self.ask(
+            "SELECT * FROM runs WHERE user = ? AND job = ? AND slot = ? AND kind = 'continuous'",
+            *(user, entry.job, slot),
+        ):
+            status = "queued" if run["status"] == "interrupted" else run["status"]
+            self.update(run["id"], status=status, entry=entry.model_dump_json())
 
     def unfinished(self) -> list[Run]:
         """Those asked for by hand come last, so that a backfill holds up no schedule."""

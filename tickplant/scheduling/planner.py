@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from tick.values.times import DAY, SECOND, as_datetime, time_zone
 from tickplant.scheduling.config import SchedulerConfig
 from tickplant.scheduling.cron import first_instant
-from tickplant.scheduling.entries import END_OF_DAY, Entry
+from tickplant.scheduling.entries import END_OF_DAY, Entry, job_of
 from tickplant.scheduling.folder import Contents, Folder
-from tickplant.scheduling.history import History
+from tickplant.scheduling.history import History, entry_of
 
 SETTLE_NS = 2 * SECOND  # a dropped script has stood unchanged this long before it runs
 _SLOTS_AT_ONCE = 1_000
@@ -74,20 +74,31 @@ class Planner:
                 if name not in marks:
                     marks[name], plan = self._first_mark(entry, now, under_way), None
                     self._history.mark(self._user, "slot", name, marks[name])
-                plans[name] = plan if plan and plan.entry == entry else Plan(entry, self._config, marks[name])
+                if not plan or plan.entry != entry:
+                    plan = Plan(entry, self._config, marks[name])
+                    if (window := self._window_under_way(entry, now)) is not None:
+                        self._history.resume(self._user, entry, window)
+                plans[name] = plan
             for name in marks.keys() - plans.keys():
-                self._history.mark(self._user, "slot", name, None)
+                if job_of(name) not in contents.broken:  # once mended, it makes up what it missed
+                    self._history.mark(self._user, "slot", name, None)
             self._notice_drops(now)
         self.plans = plans
 
     def _first_mark(self, entry: Entry, now: int, under_way: dt.date | None) -> int:
         """A new line owes nothing for the past, but joins a day or a window that is under way."""
-        schedule = entry.schedule(self._config)
         if entry.when == END_OF_DAY:
+            schedule = entry.schedule(self._config)
             first = under_way or schedule.local(now).date()
             return first_instant(dt.datetime.combine(first, dt.time()), schedule.zone) - 1
+        window = self._window_under_way(entry, now)
+        return now if window is None else window - 1
+
+    def _window_under_way(self, entry: Entry, now: int) -> int | None:
+        """The first slot of a continuous query that has begun and not reached its stop time."""
+        schedule = entry.schedule(self._config)
         begun = itertools.takewhile(lambda slot: slot <= now, schedule.slots(now - DAY) if entry.stop else ())
-        return next((slot - 1 for slot in begun if entry.stop_after(schedule.local(slot)) > now), now)
+        return next((slot for slot in begun if entry.stop_after(schedule.local(slot)) > now), None)
 
     def _notice_drops(self, now: int) -> None:
         seen, scripts = self._history.marks(self._user, "drop"), self.contents.scripts
@@ -129,7 +140,7 @@ class Planner:
         entry, status, note = plan.entry, "queued", ""
         kind = "continuous" if entry.stop else "scheduled"
         if entry.stop and entry.stop_after(plan.schedule.local(slot)) <= now:
-            status, note = "missed", "the scheduler was down"
+            status, note = "missed", "its stop time had passed"
         elif entry.missed == "each" and not entry.stop:
             pass
         elif not is_latest:
@@ -142,11 +153,15 @@ class Planner:
         return status
 
     def _is_busy(self, plan: Plan, kind: str, slot: int) -> bool:
-        """A continuous query that ends as the next begins is no overrun."""
+        """A continuous query that ends as the next begins, or with its line, is no overrun."""
         return any(
-            (run["user"], run["job"], run["kind"]) == (self._user, plan.entry.job, kind)
-            and (not plan.entry.stop or plan.entry.stop_after(plan.schedule.local(run["slot"])) > slot)
+            not plan.entry.stop
+            or (
+                entry_of(run).identity in self.plans
+                and run["slot"] < slot < plan.entry.stop_after(plan.schedule.local(run["slot"]))
+            )
             for run in self._history.unfinished()
+            if (run["user"], run["job"], run["kind"]) == (self._user, plan.entry.job, kind)
         )
 
     def _report_lost(self, plan: Plan, slots: list[int]) -> None:

@@ -138,7 +138,7 @@ def _facts(setup: Setup, folder: Folder, run: Run, entry: Entry, channel: int) -
         "zone": entry.zone,
         "session": session and session[:2],
         "calendar": entry.calendar,
-        "closures": [str(day) for day in setup.config.closures if entry.calendar == setup.config.calendar],
+        "closures": [str(day) for day in setup.config.closures_of(entry.calendar)],
         "database": str(database),
         "mounts": list(map(str, folder.settings.mounts)),
         "public": [str(path) for path in [setup.database, *setup.mounts] if path and path != database],

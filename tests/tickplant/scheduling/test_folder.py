@@ -108,3 +108,39 @@ def test_what_anyone_could_edit_is_not_run(bench, name):
 def test_a_schedule_that_is_a_link_is_not_read(bench):
     (bench.folder / "schedule.txt").symlink_to(bench.write("../secret", "swordfish|x"))
     assert "is a link" in problems(bench)[0] and "swordfish" not in str(problems(bench))
+
+
+@pytest.mark.parametrize(
+    "line", ["A.PY|0 17 * * *", '"a.py"|"0 17 * * *"', "0 17 * * * python a.py", "a|0 17 * * *"]
+)
+def test_a_script_that_a_bad_line_means_is_not_run_as_dropped(bench, line):
+    bench.write("a.py"), bench.write("data.py")
+    bench.schedule(line)
+    bench.settle("2s")
+    assert [run["job"] for run in bench.runs] == ["data.py"] and len(problems(bench)) == 1
+
+
+@pytest.mark.parametrize("third", ["retrys=2", "retrys=2 zone=Asia/Tokyo", "daily zone=Asia/Tokyo"])
+def test_options_are_never_taken_for_a_description(bench, third):
+    bench.write("a.py")
+    bench.write("schedule.txt", f"a.py|0 17 * * *|{third}")
+    assert "there is no option" in problems(bench)[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open for writing")
+def test_a_schedule_that_is_open_for_writing_at_the_start_is_not_taken_as_empty(bench):
+    bench.write("a.py")
+    bench.schedule("a.py|0 13 * * *")
+    bench.stop()
+    with open(bench.folder / "schedule.txt", "a"):
+        bench.step("2h")
+    assert bench.settle() == ["succeeded"]
+
+
+def test_slots_that_pass_while_a_line_has_a_mistake_are_made_up(bench):
+    bench.write("a.py")
+    bench.schedule("a.py|@eod")
+    bench.schedule("a.py|@eod||retrys=2")
+    bench.step("2d")
+    bench.schedule("a.py|@eod||retries=2")
+    assert bench.settle() == ["succeeded"] * 2

@@ -172,6 +172,38 @@ def test_a_continuous_query_is_up_between_its_times_and_restarts_on_failure_or_e
     assert bench.settle() == ["succeeded", "interrupted"]
 
 
+@pytest.mark.parametrize(
+    "edits",
+    [
+        ["q.py|0 10 * * *||stop=16:00"],
+        ["q.py|30 9 * * MON-FRI||stop=16:00"],
+        ["# q.py is paused", "q.py|30 9 * * *||stop=16:00"],
+        ["q.py|30 9 * * *||stpo=16:00", "q.py|30 9 * * *||stop=16:00"],
+    ],
+)
+def test_a_continuous_query_is_up_again_after_any_edit_of_its_line(bench, edits):
+    bench.write("q.py", HOLD)
+    bench.schedule("q.py|30 9 * * *||stop=16:00")
+    bench.until(lambda: bench.lines("pids"))
+    for line in edits[:-1]:
+        bench.schedule(line)
+        assert bench.settle() == ["interrupted"]
+    bench.schedule(edits[-1])
+    bench.until(lambda: len(bench.lines("pids")) == 2)
+    assert bench.statuses[-1] == "running" and bench.causes == []
+
+
+def test_a_continuous_query_that_fails_before_its_new_stop_time_starts_again(bench):
+    bench.write("q.py", HOLD + "    raise SystemExit(1)")
+    bench.schedule("q.py|30 9 * * *||stop=13:00")
+    bench.until(lambda: bench.lines("pids"))
+    bench.schedule("q.py|30 9 * * *||stop=16:00")
+    bench.until(lambda: len(bench.lines("pids")) == 2)
+    bench.step("2h")
+    bench.write("go")
+    assert bench.settle() == ["queued"]
+
+
 def test_old_runs_and_their_logs_are_deleted(new_bench):
     bench = new_bench(keep_days=3)
     bench.write("a.py")
