@@ -5,14 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
+
+from tickplant.settings import Settings
 
 Address = Annotated[str, Field(pattern=r"^[^\s@,<>]+@[^\s@,<>]+$")]
 Addresses = Annotated[list[Address], BeforeValidator(lambda to: [to] if isinstance(to, str) else to)]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Smtp(Settings):
@@ -32,7 +30,7 @@ class Smtp(Settings):
 
 
 class Recipients(Settings):
-    email: Addresses = []
+    email: Addresses = Field(default=[])
     webhook_env: str | None = Field(default=None, pattern=r"^\w+$")  # a webhook's URL is a secret
 
 

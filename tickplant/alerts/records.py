@@ -42,6 +42,3 @@ class Records:
         with self._lock, self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
-
-    def close(self) -> None:
-        self._connection.close()

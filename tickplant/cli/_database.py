@@ -1,4 +1,4 @@
-"""The database that a command works on, and where its rows go."""
+"""The database that a command works on."""
 
 from __future__ import annotations
 
@@ -16,10 +16,6 @@ DatabaseOption = Annotated[
         "--db", envvar="TICKPLANT_DB", help="The database's folder; by default that of tickplant.toml."
     ),
 ]
-OutputOption = Annotated[
-    Path | None, typer.Option("--output", "-o", help="A .csv, .json, .jsonl or .parquet file.")
-]
-FormatOption = Annotated[str | None, typer.Option(help="table, csv, json, jsonl or parquet.")]
 
 
 def project_of(folder: Path | None) -> Any:
@@ -44,13 +40,3 @@ def open_database(folder: Path | None, create: bool = False, mounts: list[Any] |
     project = project_of(folder)
     all_mounts = [*(project.mounts if project else ()), *(mounts or ())]
     return hdb.Database(folder or project.database_path, create, all_mounts)
-
-
-def show(rows: Any, output: Path | None, format: str | None, max_rows: int = 0) -> None:
-    from tickplant.cli._export import export
-
-    export(rows, output, format, max_rows)
-
-
-def counted(count: int, noun: str = "row") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tickplant.cli._database import DatabaseOption, FormatOption, OutputOption, counted, open_database, show
+from tickplant.cli._database import DatabaseOption, open_database
+from tickplant.cli._output import FormatOption, OutputOption, counted, show
 from tickplant.cli._reading import SchemaOption, parse_schema, with_read_options
 
 if TYPE_CHECKING:

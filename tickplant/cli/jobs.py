@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tickplant.cli._options import AddressOption, ConfigOption, KeyOption
+from tickplant.cli._output import FormatOption, show
 
 if TYPE_CHECKING:
     from tickplant.scheduling.setup import Setup
@@ -18,7 +20,6 @@ jobs = typer.Typer(help="Scheduled jobs and persistent queries.", no_args_is_hel
 app.add_typer(jobs, name="jobs")
 
 UserOption = Annotated[str | None, typer.Option(help="Only this user's.")]
-FormatOption = Annotated[str, typer.Option(help="table, csv, json or jsonl.")]
 _NAME = "A script, checks.toml or dataset:NAME, with USER/ before it if several users have one."
 
 
@@ -26,8 +27,6 @@ def _reach(
     config: Path | None, address: str | None, key: Path | None
 ) -> tuple[Callable[..., Any], Setup | None]:
     """The scheduler's own user reads its files, so it need not be running. Everyone else asks it."""
-    import os
-
     import rtp
     from tickplant.config import load
     from tickplant.scheduling.jobs import Jobs
@@ -47,18 +46,18 @@ def _reach(
 @jobs.command("list")
 def list_jobs(
     user: UserOption = None,
-    format: FormatOption = "table",
+    format: FormatOption = None,
     config: ConfigOption = None,
     address: AddressOption = None,
     key: KeyOption = None,
 ) -> None:
     """Show each job with its next run and last status. Exits with 1 if a schedule has a mistake."""
-    from tickplant.cli._export import export
+    from tickplant.export import printable
 
     rows = _reach(config, address, key)[0]("jobs", user=user)
-    export(rows.filter(rows["problem"].is_null()).drop_columns("problem"), format=format, max_rows=0)
+    show(rows.filter(rows["problem"].is_null()).drop_columns("problem"), format=format)
     if problems := rows["problem"].drop_null().to_pylist():
-        print(*problems, sep="\n", file=sys.stderr)
+        print(printable("\n".join(problems)), file=sys.stderr)
         raise typer.Exit(1)
 
 
@@ -66,15 +65,13 @@ def list_jobs(
 def next_runs(
     count: Annotated[int, typer.Option("--count", "-n", min=1, max=1_000, help="How many.")] = 10,
     user: UserOption = None,
-    format: FormatOption = "table",
+    format: FormatOption = None,
     config: ConfigOption = None,
     address: AddressOption = None,
     key: KeyOption = None,
 ) -> None:
     """Show the coming runs."""
-    from tickplant.cli._export import export
-
-    export(_reach(config, address, key)[0]("upcoming", count, user=user), format=format, max_rows=0)
+    show(_reach(config, address, key)[0]("upcoming", count, user=user), format=format)
 
 
 @jobs.command()
@@ -82,7 +79,7 @@ def history(
     job: Annotated[str | None, typer.Argument(help=_NAME)] = None,
     count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many.")] = 30,
     user: UserOption = None,
-    format: FormatOption = "table",
+    format: FormatOption = None,
     config: ConfigOption = None,
     address: AddressOption = None,
     key: KeyOption = None,
@@ -90,10 +87,8 @@ def history(
     """Show the latest runs."""
     import pyarrow as pa
 
-    from tickplant.cli._export import export
-
     rows = _reach(config, address, key)[0]("runs", job, limit=count, user=user).drop_columns("change")
-    if format == "table":
+    if format in (None, "table"):
         rows = rows.drop_columns("output")
         rows = rows.cast(
             pa.schema(
@@ -102,7 +97,7 @@ def history(
             ),
             safe=False,
         )
-    export(rows, format=format, max_rows=0)
+    show(rows, format=format)
 
 
 @jobs.command()
@@ -113,12 +108,9 @@ def logs(
     key: KeyOption = None,
 ) -> None:
     """Print a run's output."""
-    _print_output(_reach(config, address, key)[0]("logs", run))
+    from tickplant.export import printable
 
-
-def _print_output(text: str) -> None:
-    """Another user's job must not drive this terminal."""
-    print("".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text), end="")
+    print(printable(_reach(config, address, key)[0]("logs", run)), end="")
 
 
 @jobs.command()
@@ -131,20 +123,23 @@ def run(
     key: KeyOption = None,
 ) -> None:
     """Run a job now, wait for it and print its output. Exits with 1 unless every run succeeds."""
+    from tickplant.export import printable
     from tickplant.scheduling.engine import driving
+    from tickplant.scheduling.history import UNFINISHED
+    from tickplant.scheduling.jobs import MAX_ROWS
 
     call, setup = _reach(config, address, key)
     waiting, failures = set(call("request", job, [date, through] if through else date)), 0
-    changes, seen = functools.partial(call, "runs", limit=100_000), 0
+    changes, seen = functools.partial(call, "runs", limit=MAX_ROWS), 0
     with driving(setup, frozenset(waiting)) as step:
         while waiting:
             step()
             for row in reversed(changes(after=seen).to_pylist()):
                 seen = max(seen, row["change"])
-                if row["id"] in waiting and row["status"] not in ("queued", "running"):
+                if row["id"] in waiting and row["status"] not in UNFINISHED:
                     waiting.remove(row["id"])
                     failures += row["status"] != "succeeded"
-                    _print_output(call("logs", row["id"]))
+                    print(printable(call("logs", row["id"])), end="")
                     outcome = f"{row['user']}/{row['job']} for {row['date']}: {row['status']}"
-                    print("; ".join(filter(None, [outcome, row["note"]])), file=sys.stderr)
+                    print(printable("; ".join(filter(None, [outcome, row["note"]]))), file=sys.stderr)
     raise typer.Exit(int(failures > 0))

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from tickplant.cli._options import ConfigOption, KeyOption
+from tickplant.cli._output import show
 
 app = typer.Typer()
 keys = typer.Typer(help="Add and revoke users' keys.", no_args_is_help=True)
@@ -57,7 +58,6 @@ def list_users(config: ConfigOption = None) -> None:
     """Show each user's rights, and whether they are in force."""
     import pyarrow as pa
 
-    from tickplant.cli._export import export
     from tickplant.config import load, users
 
     project = load(config)
@@ -71,7 +71,7 @@ def list_users(config: ConfigOption = None) -> None:
         rights = {"read": ", ".join(shown.read), "publish": ", ".join(shown.publish), "admin": shown.admin}
         rows.append({"user": name, **rights, "state": state})
     if rows:
-        export(pa.Table.from_pylist(rows), max_rows=len(rows))
+        show(pa.Table.from_pylist(rows))
     else:
         print("There are no users but the owner")
 

@@ -5,15 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tickplant.cli._database import (
-    DatabaseOption,
-    FormatOption,
-    OutputOption,
-    counted,
-    open_database,
-    project_of,
-    show,
-)
+from tickplant.cli._database import DatabaseOption, open_database, project_of
+from tickplant.cli._output import FormatOption, OutputOption, counted, show
 from tickplant.cli._reading import SchemaOption, parse_schema, with_read_options
 
 app = typer.Typer()
@@ -109,7 +102,7 @@ def _guess(path: str, options: dict[str, Any], preview: bool) -> tuple[Any, dict
     typer.echo(f"With no schema, my guess is:\n  {shlex.join(flags)}", err=not preview)
     if preview:
         first = next(Reader(file, schema, guessed).batches(), None)
-        show(pa.Table.from_batches([first[:_PREVIEW_ROWS]] if first else [], schema), None, None)
+        show(pa.Table.from_batches([first[:_PREVIEW_ROWS]] if first else [], schema))
         typer.echo("Nothing is stored. Add those options, corrected if need be, or --accept-guess.")
     return schema, options | {"rename": guessed.rename}
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tickplant.cli._options import AddressOption, ConfigOption, KeyOption
+from tickplant.cli._output import OutputOption, show
 from tickplant.cli._reading import with_read_options
 
 app = typer.Typer()
@@ -35,14 +36,13 @@ def tail(
     import pyarrow as pa
 
     import tick
-    from tickplant.cli._export import export
 
     left = rows or sys.maxsize
     chain = _address("chain", address, config)
     with tick.Subscriber(chain, tables or None, sym or None, start, name="tail", key=key) as subscriber:
         for table, batch in subscriber:
             shown = batch[:left].to_arrow()
-            export(shown.add_column(0, "_table", pa.repeat(table, len(shown))), format="jsonl")
+            show(shown.add_column(0, "_table", pa.repeat(table, len(shown))), format="jsonl")
             if not (left := left - len(shown)):
                 return
 
@@ -107,7 +107,7 @@ def query(
         Literal["table", "csv", "json", "jsonl", "parquet"] | None,
         typer.Option("--format", "-f", help="By default a table, or as the output's suffix says."),
     ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write.")] = None,
+    output: OutputOption = None,
     max_rows: Annotated[int, typer.Option(min=0, help="Rows that a table shows; 0 for all.")] = 50,
     history: Annotated[
         bool, typer.Option("--history", help="Read the database's files, which lack today, not the RDB.")
@@ -118,18 +118,17 @@ def query(
 ) -> None:
     """Query today and history together."""
     from rtp.queries.client import Client
-    from tickplant.cli._export import export
 
     if history:
         from tickplant.config import load
 
         database = load(config).database()
-        export(database.select(text) if text.isidentifier() else database.sql(text), output, format, max_rows)
+        show(database.select(text) if text.isidentifier() else database.sql(text), output, format, max_rows)
         return
     with Client(_address("rdb", address, config), key=key) as client:
         if not address:
             _catch_up(client, _address("plant", None, config), key)
-        export(client.stream("select" if text.isidentifier() else "sql", text), output, format, max_rows)
+        show(client.stream("select" if text.isidentifier() else "sql", text), output, format, max_rows)
 
 
 def _catch_up(client: Any, plant: str, key: Path | None) -> None:

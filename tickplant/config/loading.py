@@ -5,14 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import tomllib
-import typing
 from pathlib import Path
-from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from tick.errors import DataError
-from tick.values.schema import suggest
 from tickplant.config.project import Project
 
 FILE_NAME = "tickplant.toml"
@@ -41,9 +38,8 @@ def load(path: str | os.PathLike[str] | None = None) -> Project:
     try:
         project = Project.at(found, tomllib.loads(found.read_text("utf-8-sig")))
     except ValidationError as error:
-        # A misspelt key is also a missing one, and the spelling is the cause.
-        mistakes = sorted(error.errors(), key=lambda mistake: mistake["type"] != "extra_forbidden")
-        raise DataError("\n".join(f"{found}: {_explain(m)}" for m in mistakes[:_SHOWN_MISTAKES])) from None
+        mistakes = Project.mistakes(error)[:_SHOWN_MISTAKES]
+        raise DataError("\n".join(f"{found}: {mistake}" for mistake in mistakes)) from None
     except OSError as error:
         raise DataError(f"cannot read {found}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -51,36 +47,3 @@ def load(path: str | os.PathLike[str] | None = None) -> Project:
     if str(project.root) not in sys.path:
         sys.path.append(str(project.root))
     return project
-
-
-def _explain(mistake: Any) -> str:
-    place = [part for part in mistake["loc"] if part != "[key]"]
-    key = ".".join(map(str, place))
-    if mistake["type"] == "extra_forbidden":
-        return f"unknown key {key}{suggest(place[-1], _fields_at(place[:-1]))}"
-    if mistake["type"] == "missing":
-        return f"{key} is missing"
-    if mistake["type"] == "value_error":
-        return f"{key}: {mistake['ctx']['error']}".removeprefix(": ")
-    return f"{key}: {mistake['msg'].replace('Input', 'it')}, not {mistake['input']!r:.60}"
-
-
-def _fields_at(place: list[Any]) -> dict[str, Any]:
-    """The keys of the section at that place, and their types."""
-    fields = _fields_of(Project)
-    for part in place:
-        if part in fields:
-            kind = fields[part]
-            fields = _fields_of(kind)
-            if typing.get_origin(kind) in (dict, list):  # the next part is a name or a number
-                fields = {None: kind}
-        else:
-            fields = _fields_of(fields[None])
-    return fields
-
-
-def _fields_of(kind: Any) -> dict[Any, Any]:
-    for inner in (kind, *typing.get_args(kind)):
-        if isinstance(inner, type) and issubclass(inner, BaseModel):
-            return {field.alias or name: field.annotation for name, field in inner.model_fields.items()}
-    return {}

@@ -14,10 +14,11 @@ from tick.net.keys import EVERY_TABLE
 from tick.net.sockets import LOOPBACK
 from tick.record.tables import Tables
 from tick.values.schema import suggest
-from tickplant.alerts.config import AlertsConfig, Settings
+from tickplant.alerts.config import AlertsConfig
 from tickplant.config import sections
 from tickplant.config.sections import Name
 from tickplant.scheduling.config import FolderConfig, SchedulerConfig
+from tickplant.settings import Settings
 
 if TYPE_CHECKING:
     import hdb

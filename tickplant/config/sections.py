@@ -11,8 +11,7 @@ from pydantic import AfterValidator, Field
 from tick.net.sockets import LOOPBACK
 from tick.plant.calendar import Calendar
 from tick.values import schema
-from tickplant.alerts.config import Settings
-from tickplant.scheduling.config import Duration, Memory, Zone
+from tickplant.settings import Duration, Memory, Settings, Zone
 
 
 def _roll_time(text: str) -> str:

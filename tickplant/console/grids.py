@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tickplant.cli._export import _spelt
+from tickplant.export import spell
 
 MAX_ROWS, MAX_CELLS = 1_000, 100_000
 MAX_CELL_CHARACTERS = 2_000
@@ -44,7 +44,7 @@ def _kind(arrow_type: pa.DataType) -> str:
 
 def _values(column: pa.Array) -> list[Any]:
     """A number that JSON or a browser would change goes as text."""
-    spelt = _spelt(column)
+    spelt = spell(column)
     if pa.types.is_floating(spelt.type):
         texts = spelt.cast(pa.string()).to_pylist()  # the shortest that reads back, also for a float32
         return [text and (float(text) if text[-1].isdigit() else text) for text in texts]

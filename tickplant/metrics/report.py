@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from tickplant.export import printable
 from tickplant.metrics.monitor import Status
 
 
@@ -29,8 +30,7 @@ def show(statuses: list[Status], console: Console) -> None:
         )
     console.print(table)
     for line in _notes(statuses):
-        # Subscribers choose their own names, and must not drive the terminal.
-        console.print(Text("".join(c if c.isprintable() or c == "\n" else "?" for c in line)), soft_wrap=True)
+        console.print(Text(printable(line)), soft_wrap=True)  # subscribers choose their own names
 
 
 def _notes(statuses: list[Status]) -> list[str]:

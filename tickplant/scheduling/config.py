@@ -4,28 +4,11 @@ from __future__ import annotations
 
 import datetime as dt
 from pathlib import Path
-from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import ByteSize, Field
 
-from tick.values import times
-from tickplant.alerts.config import Recipients, Settings
-
-
-def _positive_duration(value: Any) -> int | str:
-    if not isinstance(value, str) or times.nanoseconds(value) <= 0:
-        raise ValueError(f"{value!r} is not a duration such as '30s' or '2h'")
-    return value
-
-
-def _known_zone(name: str) -> str:
-    times.time_zone(name)
-    return name
-
-
-Duration = Annotated[str, BeforeValidator(_positive_duration)]
-Zone = Annotated[str, AfterValidator(_known_zone)]
-Memory = Annotated[ByteSize, Field(ge=1 << 24)]
+from tickplant.alerts.config import Recipients
+from tickplant.settings import Duration, Memory, Settings, Zone
 
 
 class SchedulerConfig(Settings):

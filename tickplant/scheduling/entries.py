@@ -7,15 +7,15 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field
 
 from hdb.checks.calendar import TradingCalendar
 from tick.errors import DataError
 from tick.values.schema import check_name, suggest
 from tick.values.times import nanoseconds
-from tickplant.alerts.config import Settings
-from tickplant.scheduling.config import Duration, Memory, SchedulerConfig, Zone
+from tickplant.scheduling.config import SchedulerConfig
 from tickplant.scheduling.cron import Schedule, first_instant
+from tickplant.settings import Duration, Memory, Settings, Zone
 
 END_OF_DAY = "@eod"
 CHECKS = "checks.toml"
@@ -47,11 +47,7 @@ class Entry(Settings):
             defaults |= {"after": "eod", "missed": "each"}
         if "calendar" in options:
             defaults["days"] = "trading"
-        try:
-            entry = cls(job=job, when=when, **defaults | options)
-        except ValidationError as error:
-            causes = (f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors())
-            raise DataError("; ".join(causes)) from None
+        entry = cls.checked({"job": job, "when": when} | defaults | options)
         if nanoseconds(entry.timeout) > nanoseconds(config.timeout):
             raise DataError(f"timeout={entry.timeout} is above the scheduler's limit of {config.timeout}")
         if entry.memory > config.memory:

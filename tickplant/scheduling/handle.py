@@ -8,16 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
-from tick.errors import DataError
 from tick.net.keys import KeyPath
 from tick.net.sockets import LOOPBACK
 from tick.process.handle import Process, absolute
 from tick.process.service import Listen, Service
 from tickplant.alerts.config import AlertsConfig
 from tickplant.scheduling.config import FolderConfig, SchedulerConfig
-from tickplant.scheduling.setup import Setup, anchored
+from tickplant.scheduling.setup import Setup
 
 if TYPE_CHECKING:
     from tickplant.config.project import Project
@@ -58,26 +55,22 @@ class Scheduler(Process):
             return Path(absolute(path)) if path else None
 
         def folder(given: Any) -> FolderConfig:
-            return anchored(FolderConfig(**given if isinstance(given, Mapping) else {"folder": given}), here)
+            return FolderConfig.checked(given if isinstance(given, Mapping) else {"folder": given})
 
-        try:
-            self.setup = Setup(
-                Path(absolute(directory)),
-                anchored(SchedulerConfig(**settings), here),
-                {user: folder(given) for user, given in (jobs or {}).items()},
-                anchored(AlertsConfig(**alerts or {}), here),
-                located(checks),
-                located(database),
-                [Path(absolute(path)) for path in mounts],
-                tickerplant,
-                rdb,
-                dict(watch or {}),
-                located(key),
-                clock,
-            )
-        except ValidationError as error:
-            causes = (f"{'.'.join(map(str, e['loc'])) or 'alerts'}: {e['msg']}" for e in error.errors())
-            raise DataError("; ".join(causes)) from None
+        self.setup = Setup(
+            Path(absolute(directory)),
+            SchedulerConfig.checked(settings).anchored(here),
+            {user: folder(given).anchored(here) for user, given in (jobs or {}).items()},
+            AlertsConfig.checked(alerts or {}).anchored(here),
+            located(checks),
+            located(database),
+            [Path(absolute(path)) for path in mounts],
+            tickerplant,
+            rdb,
+            dict(watch or {}),
+            located(key),
+            clock,
+        )
 
     @classmethod
     def of(cls, project: Project, host: str = LOOPBACK) -> Scheduler:

@@ -6,19 +6,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from tick.errors import DataError
 from tick.values.schema import check_name
-from tickplant.alerts.config import AlertsConfig, Settings
+from tickplant.alerts.config import AlertsConfig
 from tickplant.alerts.outbox import Outbox
 from tickplant.scheduling.config import FolderConfig, SchedulerConfig
 from tickplant.scheduling.folder import OPERATOR, Folder, OperatorChecks
 
 if TYPE_CHECKING:
     from tickplant.config.project import Project
-
-Section = TypeVar("Section", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -50,9 +48,9 @@ class Setup:
         watched = ("rdb", *project.replicas, *project.processors)
         return cls(
             project.data / "scheduler",
-            anchored(project.scheduler, project.root),
-            {user: anchored(settings, project.root) for user, settings in project.jobs.items()},
-            anchored(project.alerts, project.root),
+            project.scheduler.anchored(project.root),
+            {user: settings.anchored(project.root) for user, settings in project.jobs.items()},
+            project.alerts.anchored(project.root),
             project.path if project.checks else None,
             project.database_path,
             project.mounts,
@@ -73,16 +71,3 @@ class Setup:
 
     def outbox(self) -> Outbox:
         return Outbox(self.directory / "alerts.sqlite", self.alerts, self.clock)
-
-
-def anchored(settings: Section, root: Path) -> Section:
-    """The same settings, with their paths taken from `root`."""
-
-    def fix(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(fix, value))
-        if isinstance(value, Settings):
-            return anchored(value, root)
-        return root / value.expanduser() if isinstance(value, Path) else value
-
-    return settings.model_copy(update={name: fix(value) for name, value in settings})

@@ -7,7 +7,7 @@ import pytest
 
 import hdb
 import tick
-from tickplant.cli._export import export
+from tickplant.export import export
 
 SCHEMA = tick.schema(
     time="timestamp", sym="symbol", day="date", wait="duration", price="float64", n="int64", ok="bool"

@@ -67,3 +67,17 @@ def test_check_prints_the_value_and_its_bounds_and_exits_by_the_outcome(tickplan
         tickplant("check tickplant.toml --database data/db --date 2026-03-02 --through 2026-03-04").exit_code
         == 1
     )
+
+
+def test_a_mistake_in_another_users_schedule_cannot_drive_the_terminal(tickplant, tmp_path):
+    (tmp_path / "alice" / "schedule.txt").write_text("a.py|\x1b[2J * * * *")
+    said = tickplant("jobs list").stderr
+    assert "is not a schedule" in said and "\x1b" not in said
+
+
+def test_closures_apply_only_to_the_schedulers_own_calendar(tickplant, tmp_path):
+    (tmp_path / "tickplant.toml").write_text(CONFIG + '[scheduler]\nclosures = ["2026-03-03"]')
+    db = hdb.Database(tmp_path / "data" / "db", create=True)
+    db.save("trade", {"sym": ["VOD"], "price": [100.0]}, date="2026-03-03")
+    assert "closed" in tickplant("check --date 2026-03-03").stdout
+    assert "closed" not in tickplant("check --date 2026-03-03 --calendar XLON").stdout

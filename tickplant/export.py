@@ -22,7 +22,7 @@ _BATCH_ROWS = 65_536
 _CELL_CHARACTERS = 200
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # with those that reorder text
 
 
 def export(
@@ -74,11 +74,11 @@ def _batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
             yield batch.slice(start, _BATCH_ROWS)
 
 
-def _spelt(column: pa.Array) -> pa.Array:
+def spell(column: pa.Array) -> pa.Array:
     """Numbers and booleans as they are; the rest as text, with times to the nanosecond."""
     types, kind = pa.types, column.type
     if types.is_dictionary(kind):
-        return _spelt(column.dictionary_decode())
+        return spell(column.dictionary_decode())
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_decimal(kind):
         return column
     if types.is_duration(kind):
@@ -103,7 +103,7 @@ def _write_csv(reader: pa.RecordBatchReader, file: BinaryIO) -> None:
     names = _inert(pa.array(reader.schema.names, pa.string())).to_pylist()
 
     def cells(column: pa.Array) -> pa.Array:
-        spelt = _spelt(column)
+        spelt = spell(column)
         ours = pa.types.is_temporal(column.type) or not is_text(spelt.type)
         return spelt if ours else _inert(spelt)
 
@@ -126,7 +126,7 @@ def _json_rows(reader: pa.RecordBatchReader) -> Iterator[bytes]:
         if pa.types.is_decimal(column.type):
             number = float if column.type.scale > 0 else int
             return [None if value is None else number(value) for value in column.to_pylist()]
-        return (column if pa.types.is_nested(column.type) else _spelt(column)).to_pylist()
+        return (column if pa.types.is_nested(column.type) else spell(column)).to_pylist()
 
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
     for batch in _batches(reader):
@@ -152,11 +152,15 @@ def _write_parquet(reader: pa.RecordBatchReader, file: BinaryIO) -> None:
             writer.write_batch(batch)
 
 
+def printable(text: str, keep: str = "\n\t") -> str:
+    """With control characters escaped, so that another user's text cannot drive the terminal."""
+    return _CONTROLS.sub(lambda control: control[0] if control[0] in keep else repr(control[0])[1:-1], text)
+
+
 def _shown(value: object) -> str:
-    """Control characters would drive the terminal."""
     text = "" if value is None else str(value)
     text = text if len(text) <= _CELL_CHARACTERS else text[: _CELL_CHARACTERS - 1] + "…"
-    return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text)
+    return printable(text, keep="")
 
 
 def _write_table(reader: pa.RecordBatchReader, file: BinaryIO, max_rows: int) -> None:
@@ -168,10 +172,10 @@ def _write_table(reader: pa.RecordBatchReader, file: BinaryIO, max_rows: int) ->
             for cells, column in zip(
                 columns, batch[: max_rows - count if max_rows else None].columns, strict=True
             ):
-                cells.extend(map(_shown, _spelt(column).to_pylist()))
+                cells.extend(map(_shown, spell(column).to_pylist()))
         count += len(batch)
     for cells, kind in zip(columns, reader.schema.types, strict=True):
-        width, left = max(map(cell_len, cells)), is_text(_spelt(pa.nulls(0, kind)).type)
+        width, left = max(map(cell_len, cells)), is_text(spell(pa.nulls(0, kind)).type)
         cells.insert(1, "-" * width)
         gaps = (" " * (width - cell_len(cell)) for cell in cells)
         cells[:] = [cell + gap if left else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
