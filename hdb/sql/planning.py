@@ -9,7 +9,7 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 
-from hdb.sql.syntax import Statement, parse, unparse
+from hdb.sql.syntax import Statement, parse, reads_only_dates, unparse
 from hdb.sql.ties import settle_ties
 from hdb.sql.times import TimeBounds, keep_nanoseconds, time_bounds
 from hdb.storage.piece import is_timed
@@ -30,7 +30,8 @@ _READ_ONLY = "SQL only reads: give one SELECT. To change tables, use save, updat
 
 class Plan(NamedTuple):
     text: str
-    bounds: TimeBounds | None
+    bounds: TimeBounds | None = None
+    only_counts: bool = False  # it needs no more of its table than how many rows each date has
 
 
 class Query:
@@ -43,7 +44,7 @@ class Query:
         self._connection, self._text = connection, text
         self._planned: tuple[Mapping[str, pa.Schema], Plan] | None = None
         self.is_select = kinds == ["SELECT"]
-        words = set(re.findall(r"\w+", text.lower()))
+        self._words = words = set(re.findall(r"\w+", text.lower()))
         self.tables = None if words & _LISTING_WORDS else words
         # Getting the tree takes as long as a small query does, and most have nothing to rewrite.
         self._rewrites = self.is_select and bool(words & {"asof", "time"} or re.search(r"\.\d{7}", text))
@@ -57,18 +58,22 @@ class Query:
 
     def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
         """`schemas` has, by lower-case name, our tables that the query names."""
-        if not self._rewrites:
-            return Plan(self._text, None)
-        if self._planned and self._planned[0] == schemas:
-            return self._planned[1]
+        if not self._planned or self._planned[0] != schemas:
+            self._planned = schemas, self._plan(schemas)
+        return self._planned[1]
+
+    def _plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
         connection = self._connection
+        if not self._rewrites:
+            columns = {name.lower() for schema in schemas.values() for name in schema.names} - {"date"}
+            may_count = self.is_select and "count" in self._words and self._words.isdisjoint(columns)
+            return Plan(self._text, only_counts=may_count and reads_only_dates(parse(connection, self._text)))
         statement = parse(connection, self._text)
         ours = {name: schema for name, schema in schemas.items() if not statement.defines(name)}
         changed = keep_nanoseconds(statement)
         bounds = time_bounds(connection, statement, [name for name in ours if is_timed(ours[name])])
         changed |= settle_ties(connection, statement, {name: schema.names for name, schema in ours.items()})
-        self._planned = schemas, Plan(unparse(connection, statement.tree) if changed else self._text, bounds)
-        return self._planned[1]
+        return Plan(unparse(connection, statement.tree) if changed else self._text, bounds)
 
 
 def _refuse_unsafe(statement: Statement) -> None:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from duckdb._sources import ArrowScanSource
 from duckdb._sources.nodes import Binary, Col, In, Lit, Node
 
+from hdb.queries.arguments import Span
 from hdb.queries.table import ALL_TIME, Table
 from hdb.sql.ties import ARRIVAL
 from hdb.storage.piece import SEQ, Where
@@ -53,6 +54,7 @@ class Scan(ArrowScanSource):
         super().__init__(None)
         self.schema = schema
         self.times = ALL_TIME
+        self.only_counts = False
         self.failure: Exception | None = None
 
     def release(self) -> None:
@@ -72,8 +74,13 @@ class Scan(ArrowScanSource):
         """DuckDB does not test an accepted predicate again."""
         return bool(self._date_test(predicate) or self._row_test(predicate))
 
+    @property
+    def _date_is_partition(self) -> bool:
+        info = self.table.info
+        return info.method == "partitioned" and not info.own_date and "date" in self.schema.names
+
     def _date_test(self, predicate: Node) -> Callable[[Any], bool] | None:
-        if self.table.info.method != "partitioned" or self.table.info.own_date:
+        if not self._date_is_partition:
             return None
         match predicate:
             case Binary(op="AND" | "OR" as joiner, left=left, right=right):
@@ -111,7 +118,10 @@ class Scan(ArrowScanSource):
                 dates = list(filter(test, dates))
             elif narrower := self._row_test(predicate):
                 where = where.intersection(narrower)
-        batches = self._batches(self.table, schema, dates, where)
+        if self.only_counts and self._date_is_partition and self.rows() is not None:
+            batches = _blank_rows(self.table, schema, dates)
+        else:
+            batches = self._batches(self.table, schema, dates, where)
         return pa.RecordBatchReader.from_batches(schema, batches).__arrow_c_stream__(), columns is not None
 
     def _batches(
@@ -132,6 +142,20 @@ class Scan(ArrowScanSource):
         except Exception as error:
             self.failure = error  # DuckDB would pass on only its text
             raise
+
+
+def _blank_rows(table: Table, schema: pa.Schema, dates: list[dt.date | None]) -> Iterator[pa.RecordBatch]:
+    """As many as each date has, with no part opened. DuckDB asks for a column even to count rows."""
+    counts = [table.row_count(Span(date, date)) or 0 for date in dates]
+    size = min(_BATCH_ROWS, max(counts, default=0))
+    blank = pa.record_batch([pa.nulls(size, field.type) for field in schema], schema=schema)
+    place = schema.get_field_index("date")
+    for date, count in zip(dates, counts, strict=True):
+        batch = blank[:count]
+        if place >= 0:
+            batch = batch.set_column(place, "date", pa.repeat(pa.scalar(date, TYPES["date"]), len(batch)))
+        for done in range(0, count, _BATCH_ROWS):
+            yield batch[: count - done]
 
 
 def _with_short_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -86,6 +86,8 @@ def _prepare(engine: Engine, tables: Tables, query: planning.Query) -> planning.
         if name + NUMBERED in plan.text:
             offered[name + NUMBERED] = table, sql_schema(table, numbered=True)
     engine.offer(offered)
+    for scan in engine.scans.values():
+        scan.only_counts = plan.only_counts
     return plan
 
 

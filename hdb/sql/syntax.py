@@ -12,6 +12,10 @@ import duckdb
 from tick.errors import DataError
 
 Node = dict[str, Any]
+_COLUMNLESS = {
+    *("CONSTANT", "PARAMETER", "CAST", "TYPE", "FUNCTION"),
+    *("COMPARISON", "BETWEEN", "CONJUNCTION", "OPERATOR"),
+}
 
 
 class Statement:
@@ -71,6 +75,19 @@ def conjuncts(condition: Node | None) -> list[Node]:
     if condition and condition["type"] == "CONJUNCTION_AND":
         return [term for child in condition["children"] for term in conjuncts(child)]
     return [condition] if condition else []
+
+
+def reads_only_dates(statement: Statement) -> bool:
+    """Whether it is a query of one table that names no column but `date`, not even by `*` or by number."""
+    select, tables = statement.tree.get("node", {}), statement.of_type("BASE_TABLE")
+    if tables != [select.get("from_table")] or tables[0]["column_name_alias"] or select["cte_map"]["map"]:
+        return False
+    return all(
+        node["class"] in _COLUMNLESS
+        or (node["class"] == "COLUMN_REF" and node["column_names"][-1].lower() == "date")
+        for node in walk(select)
+        if "class" in node
+    )
 
 
 def alias_of(table: Node) -> str:

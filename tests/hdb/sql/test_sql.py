@@ -104,6 +104,28 @@ def test_filters_read_only_their_parts_and_offsets(market, rows_read):
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "reads"),
+    [
+        ("SELECT count(*) FROM trade", False),
+        ("SELECT count(*) AS n FROM Quote q WHERE q.date > '2026-01-05'", False),
+        ("SELECT date, count(*) FROM quote WHERE dayofweek(date) != 2 GROUP BY date ORDER BY date", False),
+        ("SELECT count(*) FROM trade WHERE date = '2020-01-01'", False),
+        ("SELECT count(*) FROM trade WHERE sym = 'NA'", True),
+        ("SELECT count(#1) FROM trade", True),
+        ("SELECT count(DISTINCT t) FROM trade t", True),
+        ("SELECT count(COLUMNS('^t')) FROM trade", True),
+        ("SELECT count(date) FROM trade t(date, a, b, c, d)", True),
+        ("SELECT count(*) FROM (SELECT DISTINCT * FROM trade)", True),
+        ("SELECT count(*) FROM trade a NATURAL JOIN trade b", True),
+    ],
+)
+def test_counts_by_date_come_from_the_catalog_and_todays_rows(market, reference, rows_read, text, reads):
+    assert market.sql(text).to_pylist() == reference(text).to_pylist()
+    assert bool(rows_read) == reads
+    assert market.sql("SELECT min(size) FROM trade")[0].null_count == 0
+
+
 def test_vwap_and_median_span_history_and_today(market):
     frame = market.select("trade").to_pandas()
     query = "SELECT sum(price * size) / sum(size) AS vwap, median(price) AS median, sum(size) AS n FROM trade"
