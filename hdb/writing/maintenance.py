@@ -86,13 +86,7 @@ def _alter_column(
     change: Change, old: TableInfo, new: TableInfo, column: str | None, transform: Transform
 ) -> None:
     """Rewrite the parts that have `column`; with None, all of them."""
-    if old.attr == "parted" and ("time" in old.schema.names) != ("time" in new.schema.names) and old.captured:
-        raise DataError("column 'time' orders a captured table, so it must stay")
-    if (
-        old.method == "partitioned"
-        and not old.own_date
-        and "date" in set(new.schema.names) - set(old.schema.names)
-    ):
+    if any(_is_partition(old, added) for added in set(new.schema.names) - set(old.schema.names)):
         raise DataError("in a partitioned table the name 'date' is the partition's; choose another")
 
     def redo(part: PartInfo) -> PartInfo:
@@ -108,9 +102,17 @@ def _alter_column(
     _alter(change, old, new, redo)
 
 
-def _place(table: TableInfo, column: str) -> int:
+def _is_partition(table: TableInfo, column: str) -> bool:
+    return column == "date" and table.method == "partitioned" and not table.own_date
+
+
+def _require_column(table: TableInfo, column: str) -> None:
     if column not in table.schema.names:
         raise DataError(f"there is no column {column!r}{suggest(column, table.schema.names)}")
+
+
+def _place(table: TableInfo, column: str) -> int:
+    _require_column(table, column)
     if table.captured and column in ("time", "sym"):
         raise DataError(f"column {column!r} orders a captured table, so it must stay as it is")
     return table.schema.get_field_index(column)
@@ -135,7 +137,7 @@ def add_column(root: str, name: str, column: str, kind: str, default: Any) -> No
 def rename_column(root: str, name: str, column: str, new_name: str) -> None:
     def work(change: Change, table: TableInfo) -> None:
         place = _place(table, column)
-        if column == "date" and table.method == "partitioned" and not table.own_date:
+        if _is_partition(table, column):
             raise DataError("column 'date' is the partition, so it keeps its name")
         new = table._replace(
             schema=table.schema.set(place, table.schema.field(place).with_name(str(new_name))),
@@ -161,7 +163,7 @@ def drop_column(root: str, name: str, column: str) -> None:
 def cast_column(root: str, name: str, column: str, kind: str) -> None:
     def work(change: Change, table: TableInfo) -> None:
         place, field = _place(table, column), make_schema(**{column: kind}).field(0)
-        if column == "date" and table.method == "partitioned" and not table.own_date:
+        if _is_partition(table, column):
             raise DataError("column 'date' is the partition, so it keeps its type")
 
         def cast(rows: pa.Table) -> pa.Table:
@@ -239,9 +241,8 @@ def correct(root: str, name: str, span: Span, where: Any, values: Mapping[str, A
         if table.method == "partitioned" and not any(span):
             raise DataError("it is partitioned, so say which date= to change")
         for column in values or ():
-            if column not in table.schema.names:
-                raise DataError(f"there is no column {column!r}{suggest(column, table.schema.names)}")
-            if column == "date" and table.method == "partitioned" and not table.own_date:
+            _require_column(table, column)
+            if _is_partition(table, column):
                 raise DataError(
                     "column 'date' is the partition; delete the rows, and save them on the other date"
                 )

@@ -20,7 +20,7 @@ from tick.values.tables import cast_exactly, is_text
 
 METHODS = ("partitioned", "splayed", "flat")
 ATTRIBUTES = ("parted", "sorted", "grouped", "unique")
-_YEARS = range(1678, 2262)  # what a nanosecond timestamp can hold
+YEARS = range(1678, 2262)  # what a nanosecond timestamp can hold
 
 
 def choice(what: str, value: Any, known: tuple[str, ...]) -> str:
@@ -135,8 +135,8 @@ def by_date(rows: pa.Table, date: Any, use_column: bool) -> dict[dt.date | None,
 
 
 def _plausible(date: dt.date) -> dt.date:
-    if date.year not in _YEARS:
-        raise DataError(f"{date} is outside the years {_YEARS[0]} to {_YEARS[-1]}; is its unit right?")
+    if date.year not in YEARS:
+        raise DataError(f"{date} is outside the years {YEARS[0]} to {YEARS[-1]}; is its unit right?")
     return date
 
 
