@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from typing import Any, NamedTuple
 
-from hdb.loading.files import File, file_system, is_hidden, modified_on, reporting, unzipped, without_secrets
+from hdb.loading.files import File, file_system, files_on, is_hidden, modified_on, reporting, without_secrets
 
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".filepart")
 
@@ -21,9 +20,7 @@ class Arrival(NamedTuple):
     version: str
 
     def files(self) -> list[File]:
-        with reporting(self.name):
-            opener = functools.partial(self.system.open, self.path, "rb")
-            return unzipped(File(self.name, self.system.size(self.path) or 0, opener))
+        return files_on(self.system, self.path, self.name)
 
     def has_changed(self) -> bool:
         with reporting(self.name):

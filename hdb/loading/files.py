@@ -99,15 +99,19 @@ def files_at(source: str | os.PathLike[str]) -> list[File]:
     name = without_secrets(path)
     with reporting(name):
         if "://" in path:
-            system, inner = file_system(path)
-            return unzipped(File(name, system.size(inner) or 0, functools.partial(system.open, inner, "rb")))
+            return files_on(*file_system(path), name)
         path = os.path.expanduser(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise DataError(f"cannot read {name}: it is a folder or a pipe; name a file")
-        return unzipped(File(name, os.path.getsize(path), lambda: open(path, "rb")))
+        return _unzipped(File(name, os.path.getsize(path), lambda: open(path, "rb")))
 
 
-def unzipped(file: File) -> list[File]:
+def files_on(system: Any, path: str, name: str) -> list[File]:
+    with reporting(name):
+        return _unzipped(File(name, system.size(path) or 0, functools.partial(system.open, path, "rb")))
+
+
+def _unzipped(file: File) -> list[File]:
     with reporting(file.name), file.open_stored() as stored:
         magic = stored.read(4)
         members = zipfile.ZipFile(stored).infolist() if magic in _ZIP else None

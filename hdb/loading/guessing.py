@@ -83,13 +83,13 @@ def guess(
             )
         if header not in ours and find_name(name, headers) != [header]:
             rename[header] = name
-        if header in file.types:
+        if name in options.scale:
+            types[name] = TYPES["float64"]
+        elif header in file.types:
             types[name] = _stored_type(name, file.types[header])
         else:
             texts = pa.chunked_array([decoded(raw.columns[header]) for raw in samples], pa.string())
-            types[name] = TYPES[
-                "float64" if name in options.scale else _text_type(name, texts, whole_numbers)
-            ]
+            types[name] = TYPES[_text_type(name, texts, whole_numbers)]
     for name, value in options.constants.items():
         types[name] = _stored_type(name, pa.scalar(value).type)
     return pa.schema(types), dataclasses.replace(options, rename=rename)

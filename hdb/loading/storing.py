@@ -58,6 +58,7 @@ def load(
         readers = [Reader(file, schema, checked) for file in files]
         method = choice("method", method or (known.method if known else _method(readers[0])), METHODS)
         keys = [] if replace else catalog.keys(table)
+        one_symbol = known and "sym" in known.schema.names and "sym" in checked.constants
         seen: set[tuple[str, dt.date | None]] = set()
         replaced: set[dt.date | None] = set()
         with db.transaction() as transaction:
@@ -79,10 +80,8 @@ def load(
                     report.rows_received += len(chunk)
                     for date, rows in (partitions.split(chunk) if partitions else {None: chunk}).items():
                         fresh = replace and date not in replaced
-                        if fresh and known:
-                            _refuse_to_drop_others(
-                                db, table, date, [one.options.constants for one in readers]
-                            )
+                        if fresh and one_symbol:
+                            _refuse_to_drop_others(db, table, date, str(checked.constants["sym"]))
                         replaced.add(date)
                         transaction.save(table, rows, method, date, "replace" if fresh else "append", key=key)
                     del chunk, rows  # before the next is read
@@ -90,17 +89,15 @@ def load(
     return report.rows_added
 
 
-def _refuse_to_drop_others(
-    db: Database, table: str, date: dt.date | None, constants: list[Mapping[str, Any]]
-) -> None:
+def _refuse_to_drop_others(db: Database, table: str, date: dt.date | None, symbol: str) -> None:
     """Whoever replaces one symbol's file does not mean to drop the date's other symbols."""
-    if all("sym" in given for given in constants) and "sym" in db.schema(table).names:
-        stored = db.select(table, date, columns=["sym"])["sym"].cast(pa.large_string()).unique().drop_null()
-        if others := set(stored.to_pylist()) - {str(given["sym"]) for given in constants}:
-            raise DataError(
-                f"mode='replace' would also drop the rows of {min(others)!r} from {date or table}; "
-                "remove the date, and load each symbol's file again"
-            )
+    chunks = db.select(table, date, columns=["sym"])["sym"].chunks
+    stored = {str(each) for chunk in chunks for each in chunk.unique().drop_null().to_pylist()}
+    if others := stored - {symbol}:
+        raise DataError(
+            f"mode='replace' would also drop the rows of {min(others)!r} from {date or table}; "
+            "remove the date, and load each symbol's file again"
+        )
 
 
 def _method(reader: Reader) -> str:
@@ -141,12 +138,17 @@ def _key(file: File, options: Options, date: dt.date | None, loaded: Collection[
     A file that has only grown since it was loaded is refused, as its first rows would be there twice. So is
     one that was read to other values, which the caller would take to be corrected.
     """
-    added, *changed = (
-        sorted((name, str(value)) for name, value in option.items())
-        for option in (options.constants, options.scale, options.null_if)
-    )
-    digest = xxhash.xxh3_128(repr((added, str(date))).encode())
-    reading = xxhash.xxh32_hexdigest(repr((changed, options.zone or "UTC", bool(options.day_first))).encode())
+    digest = xxhash.xxh3_128(repr((_spelt(options.constants), str(date))).encode())
+    ways: list[Any] = [
+        options.names,
+        options.rename,
+        options.scale,
+        options.null_if,
+        options.time_format,
+        options.decimal,
+    ]
+    ways += [options.zone or "UTC", bool(options.day_first), options.repeated_hour]
+    reading = xxhash.xxh32_hexdigest(repr(list(map(_spelt, ways))).encode())
     sizes = sorted({int(key.split(":")[1]) for key in loaded if key.startswith("file:")}, reverse=True)
     size_bytes, known, grown = 0, {key.rpartition(":")[0] for key in loaded}, False
     with file.open() as content:
@@ -164,10 +166,17 @@ def _key(file: File, options: Options, date: dt.date | None, loaded: Collection[
         )
     if key in known and f"{key}:{reading}" not in loaded:
         raise DataError(
-            f"{file.name} is loaded already, with another scale, null_if, zone or day_first; "
-            "to correct it, use mode='replace'"
+            f"{file.name} is loaded already, with other options; to correct it, use mode='replace'"
         )
     return f"{key}:{reading}"
+
+
+def _spelt(option: Any) -> Any:
+    return (
+        sorted((name, str(value)) for name, value in option.items())
+        if isinstance(option, Mapping)
+        else option
+    )
 
 
 class Partitions:

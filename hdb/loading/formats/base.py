@@ -52,6 +52,8 @@ class Block(NamedTuple):
 
 
 class TextFormat(Format):
+    start = 0  # of the first row, in bytes
+
     def __init__(self, file: File, options: Options) -> None:
         self.file, self.options = file, options
 
@@ -62,9 +64,9 @@ class TextFormat(Format):
         """Where the last whole record ends."""
         return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
 
-    def pieces(self, wanted: Mapping[str, pa.DataType], offset: int = 0) -> Iterator[Piece]:
+    def pieces(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Piece]:
         with self.file.open(self.options.encoding) as content:
-            read = content.stream.read
+            read, offset = content.stream.read, self.start
             data = read(offset + BLOCK_BYTES)[offset:]
             if not offset and data.startswith(BOM):
                 data, offset = data[len(BOM) :], len(BOM)

@@ -69,9 +69,8 @@ class Columnar(Format):
 
     def pieces(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Piece]:
         def checked(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
-            batch.select(list(wanted)).validate(
-                full=True
-            )  # Arrow's readers accept offsets that point anywhere
+            # Arrow's readers accept offsets that point anywhere.
+            batch.select(list(wanted)).validate(full=True)
             return batch, min(self._stream.tell(), self._file.size_bytes)
 
         with self._open(list(wanted)) as (_, batches):

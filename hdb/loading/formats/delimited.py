@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from pyarrow import csv
 from hdb.kernels.columns.views import decoded, whole
 from hdb.kernels.runtime.loops import Bytes, loop
 from hdb.loading.files import File
-from hdb.loading.formats.base import BOM, Block, Piece, Raw, TextFormat
+from hdb.loading.formats.base import BOM, Block, Raw, TextFormat
 from hdb.loading.formats.layout import find_layout, is_trailer, records
 from hdb.loading.options import Options
 from tick.errors import DataError
@@ -34,12 +34,9 @@ class Delimited(TextFormat):
         marked = len(BOM) * head.startswith(BOM)
         text = self.text(Block(head[marked:], marked, False))
         self._layout = find_layout(file.name, text, options, expected)
-        self._start = marked + len(text[: self._layout.start].encode())
+        self.start = marked + len(text[: self._layout.start].encode())
         self.names, self.separator = self._layout.names, self._layout.separator
         self._byte = ord(self.separator)
-
-    def pieces(self, wanted: Mapping[str, pa.DataType], offset: int = 0) -> Iterator[Piece]:
-        return super().pieces(wanted, self._start)
 
     def cut(self, data: bytes) -> int:
         end = super().cut(data)

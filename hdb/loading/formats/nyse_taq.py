@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime as dt
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hdb.loading.files import File
-from hdb.loading.formats.base import Block, Format, Piece, Raw, TextFormat
+from hdb.loading.formats.base import Block, Format, Raw, TextFormat
 from hdb.loading.formats.delimited import Delimited
 from hdb.loading.options import Options, find_name
 from tick.errors import DataError
 from tick.values.schema import schema as make_schema
 
-_TITLE = re.compile(rb" *[A-Z](\d\d)(\d\d)(\d{4})(?: Record Count *: *(\d+))? *\r?\n")
+_TITLE = re.compile(rb"(?:\xef\xbb\xbf)? *[A-Z](\d\d)(\d\d)(\d{4})(?: Record Count *: *(\d+))? *\r?\n")
 _DATE_IN_NAME = re.compile(r"(?<!\d)(?:19|20)\d{6}(?!\d)")
 # Our name, its type, and TAQ's name
 _TRADE = (
@@ -63,7 +63,7 @@ _FIXED_SPANS = {
 def open_taq(file: File, options: Options, schema: pa.Schema | None) -> tuple[Format, Options, pa.Schema]:
     """The file's format, the user's options over TAQ's own, and their schema or else TAQ's."""
     source: Format
-    if title := _TITLE.match(file.head(256)):
+    if title := _TITLE.match(file.head(256, options.encoding)):
         source, digits = FixedQuotes(file, options, title), (title[3] + title[1] + title[2]).decode()
     else:
         source = Delimited(file, options, [theirs for _, _, theirs in _TRADE + _QUOTE])
@@ -94,10 +94,7 @@ def open_taq(file: File, options: Options, schema: pa.Schema | None) -> tuple[Fo
 class FixedQuotes(TextFormat):
     def __init__(self, file: File, options: Options, title: re.Match[bytes]) -> None:
         super().__init__(file, options)
-        self.names, self._title = list(_FIXED_SPANS), title
-
-    def pieces(self, wanted: Mapping[str, pa.DataType], offset: int = 0) -> Iterator[Piece]:
-        return super().pieces(wanted, self._title.end())
+        self.names, self._title, self.start = list(_FIXED_SPANS), title, title.end()
 
     def parse(self, block: Block, wanted: Mapping[str, pa.DataType]) -> Raw:
         text = self.text(block).rstrip("\r\n")
@@ -107,7 +104,7 @@ class FixedQuotes(TextFormat):
             raise self.error(self.line_at(block.offset) + row, cause)
         if block.last and self._title[4]:
             stride = _FIXED_WIDTH + 1 + self._title[0].endswith(b"\r\n")
-            count = (block.offset - self._title.end()) // stride + len(lines)
+            count = (block.offset - self.start) // stride + len(lines)
             if count != int(self._title[4]):
                 raise self.error(1, f"it promises {int(self._title[4]):,} records, but there are {count:,}")
         columns = {name: pc.utf8_slice_codeunits(lines, *_FIXED_SPANS[name]) for name in wanted}

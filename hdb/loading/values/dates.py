@@ -8,11 +8,11 @@ import re
 import pyarrow as pa
 
 from hdb.loading.values.cells import BadCell, by_spelling
+from hdb.writing.preparing import YEARS
 
 _NO_SUCH_DATE = (
     "is not a date in the calendar; if it is a count, give time_format=, and date= if from midnight"
 )
-YEARS = range(1678, 2262)  # what a nanosecond timestamp can hold
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
     name[:letters]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for letters in (3, 4, None)

@@ -12,7 +12,8 @@ from hdb.kernels.columns.views import from_numbers, numbers
 from hdb.loading.options import COUNT_UNITS, Options
 from hdb.loading.values import patterns
 from hdb.loading.values.cells import BadCell, attempt, by_spelling, each, refuse, tidied
-from hdb.loading.values.dates import YEARS, Dates
+from hdb.loading.values.dates import Dates
+from hdb.writing.preparing import YEARS
 from tick.values.schema import TYPES
 from tick.values.tables import is_text
 from tick.values.times import DAY, SECOND, as_datetime, day_number, time_zone

@@ -69,12 +69,28 @@ def test_a_correction_is_neither_ignored_nor_paid_for_with_other_symbols(db, wri
         return db.load(path, "t", schema, constants={"sym": sym}, date="2026-01-05", **options)
 
     load("A")
-    with pytest.raises(tick.DataError, match="loaded already, with another scale"):
+    with pytest.raises(tick.DataError, match="loaded already, with other options"):
         load("A", scale={"price": 0.01})
     assert load("A", scale={"price": 0.01}, mode="replace") == load("B") == 1
     with pytest.raises(tick.DataError, match="would also drop the rows of 'B'"):
         load("A", mode="replace")
     assert db.select("t")["price"].to_pylist() == [1.5, 150]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ({"decimal": ","}, {"decimal": "."}),
+        ({"time_format": "%Y-%d-%m %H:%M"}, {"time_format": "%Y-%m-%d %H:%M"}),
+        ({"rename": {"bid": "ask", "ask": "bid"}}, {"rename": None}),
+    ],
+)
+def test_a_file_read_another_way_is_not_passed_over_as_loaded(db, write, wrong, right):
+    path = write("time,bid,ask\n2026-01-05 09:30,1.250,1.500\n")
+    schema = {"time": "timestamp", "bid": "float64", "ask": "float64"}
+    assert [db.load(path, "t", schema, **wrong) for _ in range(2)] == [1, 0]
+    with pytest.raises(tick.DataError, match="loaded already, with other options"):
+        db.load(path, "t", schema, **right)
 
 
 def test_racing_loads_add_a_file_once(db, csv_of, trades):

@@ -109,6 +109,9 @@ def test_fixed_width_taq_is_read_and_its_count_checked(market_data, write):
     assert ours["sym"].cast(pa.string()).to_pylist() == [
         " ".join(f"{line[10:16]} {line[16:26]}".split()) for line in lines
     ]
+    for encoding, option in (("utf-8-sig", None), ("utf-16", "utf-16")):
+        saved = write((title + "".join(lines)).encode(encoding))
+        assert hdb.read(saved, preset="nyse_taq", encoding=option) == ours
     with pytest.raises(tick.DataError, match="promises 9,994 records, but there are 100"):
         hdb.read(write(title + "".join(lines[:100])), preset="nyse_taq")
 
