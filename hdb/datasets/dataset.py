@@ -60,9 +60,9 @@ class Dataset:
         self._deltas, self._meta, self._polled = (
             check_name(f"{name}_{end}", "table") for end in ("deltas", "meta", "source")
         )
-        self._settings = _checked(
-            {key: value for key, value in settings.items() if value is not None}, options
-        )
+        self._settings = _checked({key: value for key, value in settings.items() if value is not None})
+        Options.of(options)
+        self._options = dict(options)
         with db.snapshot() as snapshot:
             self._definition(snapshot)
         if source is not None:
@@ -89,7 +89,9 @@ class Dataset:
                     raise DataError(
                         f"dataset {self.name!r} was made with {key}={stored[key]!r}, which cannot change"
                     )
-        return Definition(**{**(stored or {}), **self._settings})
+        options = (stored["options"] if stored else {}) | self._options
+        options = {option: value for option, value in options.items() if value is not None}
+        return Definition(**{**(stored or {}), **self._settings, "options": options})
 
     def define(self, source: Any = None) -> None:
         """Store this handle's settings, as an upload also does, and the `source` for `refresh`."""
@@ -283,7 +285,7 @@ class Dataset:
                 transaction.remove(table)
 
 
-def _checked(settings: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for key, kind in (("date", str), ("asset", str), ("calendar", str), ("master", bool), ("complete", bool)):
         if not isinstance(settings.get(key, kind()), kind):
             raise DataError(f"{key} is {'a name' if kind is str else 'True or False'}, not {settings[key]!r}")
@@ -295,8 +297,7 @@ def _checked(settings: dict[str, Any], options: Mapping[str, Any]) -> dict[str, 
         settings["schema"] = {field.name: type_name(field.type) for field in as_schema(settings["schema"])}
     if "calendar" in settings:
         TradingCalendar(settings["calendar"])
-    Options.of(options)
-    return settings | ({"options": dict(options)} if options else {})
+    return settings
 
 
 def _is_new(arrival: Arrival, state: dict[str, Any]) -> bool:

@@ -121,6 +121,13 @@ def test_names_and_settings_are_checked(db, scores):
     assert db.tables() == ["plain"]
 
 
+def test_one_new_option_leaves_the_stored_ones(db):
+    upload = rows(("2024-01-02", "A", 150))
+    db.dataset("cents", date="day", asset="ticker", scale={"value": 0.01}).upload(upload)
+    assert db.dataset("cents", day_first=True).upload(upload).changed == 0
+    assert db.dataset("cents", scale=None).upload(upload).changed == 1
+
+
 def test_copies_as_people_save_them_add_nothing(scores, tmp_path):
     path = tmp_path / "scores.csv"
     path.write_text("day,ticker,value,cusip\n2024-01-15,NA,1,037833100\n2024-01-16,0700,2,594918104\n")
