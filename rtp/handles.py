@@ -10,7 +10,7 @@ import psutil
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 import hdb
-from rtp.processing.engine import check_hook, check_processor
+from rtp.processing.engine import check_function
 from rtp.processing.options import Options
 from rtp.queries.client import Client
 from rtp.queries.code import CodeProcess, Function, require_callable
@@ -81,6 +81,9 @@ class RDB(CodeProcess):
             [absolute(mount) if isinstance(mount, str | os.PathLike) else mount for mount in mounts],
             sql_limits or hdb.SqlLimits(),
         )
+
+    def _note_sent(self, dumped: bytes) -> list[bytes]:
+        return []  # it replays no code
 
     def _service(self) -> Callable[[Listen], Service]:
         code, options = self._code.dump(), self._options
@@ -158,20 +161,20 @@ class RTP(CodeProcess):
 
     def pre_processor(self, function: Function | None) -> Self:
         """Its result is inserted; None drops the batch. New code also resumes a halted processor."""
-        return self._change(pre_processor=check_processor(function, "pre_processor"))
+        return self._change(pre_processor=check_function(function, "pre_processor", takes_batch=True))
 
     def post_processor(self, function: Function | None) -> Self:
         """Called with what was inserted."""
-        return self._change(post_processor=check_processor(function, "post_processor"))
+        return self._change(post_processor=check_function(function, "post_processor", takes_batch=True))
 
     def timer(self, interval: Any, function: Function | None) -> Self:
         """Calls `function(ctx)` at each multiple of `interval` on the log's clock. None removes the timer."""
-        timers = {**self._code.timers, timer_interval(interval): check_hook(function, "a timer")}
+        timers = {**self._code.timers, timer_interval(interval): check_function(function, "a timer")}
         return self._change(timers={every: timer for every, timer in timers.items() if timer})
 
     def on_end_of_day(self, function: Function | None) -> Self:
         """Calls `function(ctx)` after each roll. What it emits belongs to the date that ended."""
-        return self._change(on_end_of_day=check_hook(function, "on_end_of_day"))
+        return self._change(on_end_of_day=check_function(function, "on_end_of_day"))
 
     def drain(self, timeout: Any = 120) -> Position:
         """Waits until all that is logged now is processed, and gives a position at or beyond the output."""

@@ -9,10 +9,10 @@ import math
 import os
 import pickle
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,8 @@ from tick.values.cells import Cells
 
 Emitted = dict[str, pa.Table]
 _FIRST_STAMP_NS = times.instant("2026-01-05T00:00:00Z")
+_library_users: Counter[str] = Counter()
+_library_lock = threading.Lock()
 
 
 def backtest(
@@ -57,7 +59,8 @@ def backtest(
     if isinstance(source, str | os.PathLike) and not segments_in(Path(source)):
         source = hdb.Database(source)
     if isinstance(source, hdb.Database):
-        return _over_history(code, options, source.snapshot(), extra, date, executor)
+        with source.snapshot() as snapshot:
+            return _over_history(code, options, snapshot, extra, date, executor)
     if executor is not None:
         raise DataError("executor= is for a database, whose dates can run apart")
     if isinstance(source, str | os.PathLike):
@@ -160,14 +163,26 @@ class _Trial:
 
 
 @contextlib.contextmanager
+def _as_builtins(modules: dict[str, Any]) -> Iterator[None]:
+    """Counted, since dates on other threads may still be using them."""
+    with _library_lock:
+        vars(builtins).update(modules)
+        _library_users.update(modules.keys())
+    try:
+        yield
+    finally:
+        with _library_lock:
+            _library_users.subtract(modules.keys())
+            for alias in modules:
+                if not _library_users[alias]:
+                    delattr(builtins, alias)
+
+
+@contextlib.contextmanager
 def _trial(dumped: bytes, options: Options, tables: Tables) -> Iterator[_Trial]:
     """The code is a copy, as in a live run, so that no state leaks from one backtest into the next."""
     code: Code = pickle.loads(dumped)
-    with (
-        mock.patch.multiple(builtins, create=True, **code.modules())
-        if code.libraries
-        else contextlib.nullcontext()
-    ):
+    with _as_builtins(code.modules()):
         yield _Trial(
             Engine(code, lambda: tables, options.subscriptions, options.keep, options.reset, threading.Lock())
         )

@@ -225,19 +225,16 @@ def _takes_context(function: Function) -> bool:
     )
 
 
-def check_processor(function: Any, what: str) -> Any:
+def check_function(function: Any, what: str, takes_batch: bool = False) -> Any:
+    if function is None:
+        return None
+    deferring = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in deferring):
+        raise DataError(f"{what} must be neither async nor a generator, or its body would never run")
     try:
-        if function is not None:
-            inspect.signature(function).bind(*[None] * (2 + _takes_context.__wrapped__(function)))
+        count = 2 + _takes_context.__wrapped__(function) if takes_batch else 1
+        inspect.signature(function).bind(*[None] * count)
     except (TypeError, ValueError):
-        raise DataError(f"{what} must be a function of (table, data) or (table, data, ctx)") from None
-    return function
-
-
-def check_hook(function: Any, what: str) -> Any:
-    try:
-        if function is not None:
-            inspect.signature(function).bind(None)
-    except (TypeError, ValueError):
-        raise DataError(f"{what} must be a function of (ctx)") from None
+        forms = "(table, data) or (table, data, ctx)" if takes_batch else "(ctx)"
+        raise DataError(f"{what} must be a function of {forms}") from None
     return function

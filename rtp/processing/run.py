@@ -9,12 +9,14 @@ from __future__ import annotations
 import array
 import bisect
 import itertools
+import pickle
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from rtp.processing.checkpoints import Checkpoints
 from rtp.processing.engine import Engine, Output
@@ -36,8 +38,8 @@ _LONGEST_BATCH = layout.MAX_RECORD_BYTES // 8  # in positions
 class Rebuild(Exception):
     """The state cannot be trusted, or lacks a date: commit, then start a new run."""
 
-    def __init__(self, date: int | None = None) -> None:
-        self.date = date
+    def __init__(self, date: int | None, drop_old_code: bool = False) -> None:
+        self.date, self.drop_old_code = date, drop_old_code
 
 
 def notes_request(source: int) -> dict[str, Any]:
@@ -52,7 +54,10 @@ def first_request(outbox: Outbox, date: int | None = None) -> tuple[dict[str, An
 
 
 class Run:
-    """`skipped` maps a position to its traceback. It outlives the run, for failures that a replay meets."""
+    """`skipped` maps a position to its traceback. It outlives the run, for failures that a replay meets.
+
+    `old_code` has the dumps of earlier code, each loaded only if the replay reaches a call that it made.
+    """
 
     def __init__(
         self,
@@ -63,6 +68,7 @@ class Run:
         checkpoints: Checkpoints,
         skipped: dict[int, str] | None,
         reopened: int | None = None,
+        old_code: Iterable[bytes] = (),
     ) -> None:
         self._name, self.engine, self._outbox, self._cursor = name, engine, outbox, cursor
         self._checkpoints, self._skipped, self._reopened = checkpoints, skipped, reopened
@@ -73,7 +79,8 @@ class Run:
         self._first_date = max(date for date, start in self._starts.items() if start <= self._origin)
         self._old_cuts, self._old_skips = array.array("q"), set(skipped or ())
         self._code = engine.code
-        self.versions = {engine.code.version: engine.code}  # those that a replay may use
+        self._dumps = {xxhash.xxh64_intdigest(dumped): dumped for dumped in old_code}
+        self._loaded = {engine.code.version: engine.code}
         self._old_versions: deque[tuple[int, int]] = deque()  # each after the position that it ran up to
         self._uncut: list[tuple[int, str, Batch]] = []  # the start of a replayed batch
         self._draft, self._draft_date = Draft(), self._first_date
@@ -115,9 +122,14 @@ class Run:
         old = self._old_versions
         while old and old[0][0] < end:
             old.popleft()
-        if old and old[0][1] != self._code.version:
-            return self.versions.get(old[0][1], self._code)
-        return self._code
+        if not old or (version := old[0][1]) == self._code.version:
+            return self._code
+        if version in self._dumps and version not in self._loaded:
+            try:  # not by Code.load, which would put its libraries over the newest code's
+                self._loaded[version] = pickle.loads(self._dumps[version])
+            except Exception:
+                raise Rebuild(self._reopened, drop_old_code=True) from None
+        return self._loaded.get(version, self._code)
 
     def apply(self, end: int, records: memoryview) -> None:
         """Raises Halted or Rebuild at a batch that fails. What came before it can still be committed."""
@@ -249,8 +261,7 @@ class Run:
             output = call()
         except BaseException as error:  # exit() too
             if self.engine.code is not self._code:  # as when a file that it read is gone
-                self.versions.clear()
-                raise Rebuild(self._reopened) from None
+                raise Rebuild(self._reopened, drop_old_code=True) from None
             self._on_failure(error, end)
             output, failed = [], True
         if live:

@@ -55,18 +55,14 @@ class RtpService(QueryService):
         self._reopened: int | None = None
         self._busy = threading.Lock()  # held while the user's functions run
         self._busy_since: float | None = None
-        self._durable = (
-            0,
-            Position("", 0, 0),
-        )  # input whose output is synced, and a position after that output
+        self._durable = 0, Position("", 0, 0)  # input whose output is synced, and a position after that
         self._draining = self._floor = 0
         self._thread = threading.get_ident()
         self._begin_run()
 
     def _begin_run(self) -> None:
-        options = self._options
-        versions = list(map(Code.load, self._versions))  # closures start afresh with the state
-        self.code = versions[-1]
+        options, (*old_code, newest) = self._options, self._versions
+        self.code = Code.load(newest)  # closures start afresh with the state
         self._identity["clock_ns"] = math.gcd(*self.code.timers)
         with contextlib.ExitStack() as on_failure:
             output = Connection(
@@ -89,8 +85,9 @@ class RtpService(QueryService):
             )
             checkpoints = Checkpoints(Path(options.state_directory, cursor.log, options.name))
             skipped = self._skipped if options.on_error == "skip" else None
-            run = Run(options.name, engine, output.link, cursor, checkpoints, skipped, self._reopened)
-            run.versions = {code.version: code for code in versions}
+            run = Run(
+                options.name, engine, output.link, cursor, checkpoints, skipped, self._reopened, old_code
+            )
             on_failure.pop_all()
         with self.changed:
             self._output, self._stream, self._run = output, stream, run
@@ -102,7 +99,8 @@ class RtpService(QueryService):
                 self._follow()
             except Rebuild as rebuild:
                 self._reopened = rebuild.date
-                self._versions = self._versions if self._run.versions else self._versions[-1:]
+                if rebuild.drop_old_code:
+                    self._versions = self._versions[-1:]
             except PositionLost:  # it ran ahead of a power loss; if the log is another, the next run says so
                 self._skipped.clear()
             except Error as error:

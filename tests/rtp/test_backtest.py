@@ -1,3 +1,4 @@
+import builtins
 import datetime as dt
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ import rtp
 import tick
 from tickplant import Market
 from tickplant.cli import build
-from tickplant.testing import ManualClock, temporary_stack
+from tickplant.testing import ManualClock, temporary_stack, wait_until
 
 TABLES = {"trade": Market.tables["trade"], "quote": Market.tables["quote"], "bar": rtp.Bars.schema}
 SEEN = tick.schema(time="timestamp", sym="symbol", table="symbol", size="int64")
@@ -148,3 +149,33 @@ def test_replay_publishes_stored_dates_in_the_same_order(history, tmp_path):
         assert result.output == f"{len(expected):,} rows published\n"
     seen = rtp.backtest(rtp.RTP("echo", post_processor=echo), tmp_path, tables={"seen": SEEN})["seen"]
     pd.testing.assert_frame_equal(rows(seen), expected, check_dtype=False)
+
+
+def test_dates_on_threads_keep_their_libraries_until_the_last_ends(tmp_path):
+    db, flags = hdb.Database(tmp_path / "db", create=True), tmp_path
+    times = np.array(["2026-01-05", "2026-01-06"], "datetime64[ns]")
+    db.save("trade", {"date": times.astype("datetime64[D]"), "time": times, "sym": ["A", "A"]})
+
+    def post(table, data, ctx):
+        if ctx.date.day == 5:
+            (flags / "first began").touch()
+            wait_until((flags / "second began").exists)
+        else:
+            (flags / "second began").touch()
+            wait_until((flags / "first ended").exists)
+        ctx.emit("seen", ("A", table, numeric.int64(ctx.date.day)))  # noqa: F821
+
+    class Staggered(ThreadPoolExecutor):
+        began = False
+
+        def submit(self, *arguments):
+            if self.began:
+                wait_until((flags / "first began").exists)
+            self.began, future = True, super().submit(*arguments)
+            future.add_done_callback(lambda _: (flags / "first ended").touch())
+            return future
+
+    processor = rtp.RTP("x", post_processor=post, libraries={"numeric": "numpy"})
+    with Staggered(2) as threads:
+        seen = rtp.backtest(processor, db, tables={"seen": SEEN}, executor=threads)["seen"]
+    assert seen["size"].to_pylist() == [5, 6] and not hasattr(builtins, "numeric")

@@ -151,6 +151,26 @@ def test_a_kill_after_new_code_changes_no_state_unless_the_old_code_fails(scene,
     assert step(1) == 700
 
 
+def test_old_code_that_no_longer_loads_does_not_stop_a_restart(scene, tmp_path):
+    (needed := tmp_path / "model").write_text("")
+
+    class Model:
+        def __reduce__(self):
+            return needed.read_text, ()
+
+    processor = scene.processor(
+        pre_processor=lambda table, data, model=Model(): data,  # noqa: B008
+        post_processor=totals(scene.output),
+    )
+    scene.publish(1)
+    processor.drain()
+    processor.pre_processor(None)
+    needed.unlink()
+    processor.restart()
+    scene.publish(2)
+    assert scene.emitted() == [101, 203]
+
+
 def test_a_stack_replaces_a_processor_by_name_and_writes_its_day_past_a_halted_one(scene):
     old = scene.processor(post_processor=lambda table, data: 1 / 0)
     scene.publish(1)
@@ -309,6 +329,13 @@ def test_at_its_memory_budget_it_pauses_and_says_so(scene):
 def test_mistakes_are_named_before_anything_runs(shared):
     with pytest.raises(tick.DataError, match=r"post_processor must be a function of \(table, data\)"):
         rtp.RTP("x", tickerplant=shared.address, post_processor=lambda data: None)
+    with pytest.raises(tick.DataError, match=r"a timer must be a function of \(ctx\)"):
+        rtp.RTP("x", timers={"1s": lambda: None})
+
+    async def never_awaited(table, data): ...
+
+    with pytest.raises(tick.DataError, match="neither async nor a generator"):
+        rtp.RTP("x", post_processor=never_awaited)
     with pytest.raises(tick.DataError, match="on_error='ignore' must be 'halt' or 'skip'"):
         rtp.RTP("x", tickerplant=shared.address, on_error="ignore")
     with pytest.raises(tick.DataError, match="did you mean 'unused'"):
