@@ -1,6 +1,6 @@
 """Marking where a needle occurs in a stretch of bytes: one bit for each place at which it starts.
 
-Three of the needle's bytes are compared at 64 places at once. What survives is checked by more such passes,
+A few of the needle's bytes are compared at 64 places at once. What survives is checked by more such passes,
 or one by one, or, on text so repetitive that either would be quadratic, by Knuth-Morris-Pratt.
 """
 
@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdb.kernels.runtime.loops import Bytes, Int32s, OutInt32s, OutInt64s, at, loop, step
+from hdb.kernels.runtime.loops import Bytes, Int32s, Int64s, OutInt32s, OutInt64s, at, loop, step
 from hdb.kernels.runtime.machine import count_ones, equal_bytes, prefetch, trailing_zeros
 
 _LOWER_CASE_BIT = 0x20
-_LONGEST_BY_PASSES = 24
+_MOST_PASSES = 4
+Probe = tuple[int, int, int]  # a place in the needle, its byte and its fold
 
 
 class Needle(NamedTuple):
@@ -45,34 +46,35 @@ def _find_borders(needle: Bytes, borders: OutInt32s) -> None:
         borders[i] = length
 
 
+def rarest_bytes(needle: Needle, sample: np.ndarray) -> np.ndarray:
+    """Three places in the needle, whose bytes are those that a sample of the text has least."""
+    counts = np.bincount(sample, minlength=256)
+    seen = counts[needle.text] + counts[needle.text ^ needle.folds]
+    return seen.argsort(kind="stable").take([0, 1, 2], mode="clip")
+
+
+@step
+def _probes(needle: Bytes, folds: Bytes, a: int, b: int, c: int) -> tuple[Probe, ...]:
+    """Tuples stay in registers, as an array would not."""
+    last = len(needle) - 1
+    a, b, c = min(a, last), min(b, last), min(c, last)
+    return (a, needle[a], folds[a]), (b, needle[b], folds[b]), (c, needle[c], folds[c])
+
+
 @step
 def _sift(
-    data: Bytes, start: int, words: int, needle: Bytes, folds: Bytes, a: int, b: int, c: int, marks: OutInt64s
+    data: Bytes, start: int, words: int, probes: tuple[Probe, ...], again: bool, marks: OutInt64s
 ) -> int:
-    """Keep the marks at which bytes `a`, `b` and `c` of the needle match, and count them."""
-    byte_a, byte_b, byte_c, fold_a, fold_b, fold_c = (
-        needle[a],
-        needle[b],
-        needle[c],
-        folds[a],
-        folds[b],
-        folds[c],
-    )
+    """Mark the places at which all the probes match (`again`: of those marked), and count them."""
     count = 0
     for word in range(words):
-        place = start + 64 * word
+        place, bits = start + 64 * word, -1
         prefetch(data, place + 2048)
-        bits = equal_bytes(data, place + a, byte_a, fold_a) & equal_bytes(data, place + b, byte_b, fold_b)
-        bits &= equal_bytes(data, place + c, byte_c, fold_c) & marks[at(word)]
-        marks[at(word)] = bits
+        for index, byte, fold in probes:
+            bits &= equal_bytes(data, place + index, byte, fold)
+        marks[at(word)] = bits = bits & marks[at(word)] if again else bits
         count += count_ones(bits)
     return count
-
-
-@step
-def _inner(number: int, last: int) -> int:
-    """The needle's bytes from 1 on, leaving out the middle one."""
-    return min(number + (number >= last // 2), last)
 
 
 @step
@@ -121,23 +123,42 @@ def _mark_bytewise(
 
 @step
 def mark(
-    data: Bytes, start: int, stop: int, needle: Bytes, folds: Bytes, borders: Int32s, marks: OutInt64s
+    data: Bytes,
+    start: int,
+    stop: int,
+    needle: Bytes,
+    folds: Bytes,
+    borders: Int32s,
+    rarest: Int64s,
+    common: bool,
+    marks: OutInt64s,
 ) -> int:
     """Set bit `i` of `marks` if the needle is at `start + i`, before `stop`, and return how many are set.
 
-    The needle must fit in `data` at `stop - 1`. `marks` needs two words beyond those bits.
+    The needle must fit in `data` at `stop - 1`. `marks` needs two words beyond those bits. A needle that is
+    expected to be `common` skips the light first pass, which would rule out little.
     """
-    words, last = (stop - start) >> 6, len(needle) - 1
-    for word in range(words):
-        marks[word] = -1
-    count = _sift(data, start, words, needle, folds, 0, last // 2, last, marks)
-    for unchecked in range(1, last - 1, 3):
-        if count * 8 <= words or len(needle) > _LONGEST_BY_PASSES:
+    words, passes = (stop - start) >> 6, (len(needle) + 5) // 6
+    count = 64 * words
+    if not common or len(needle) <= 3 or passes > _MOST_PASSES:
+        count = _sift(
+            data, start, words, _probes(needle, folds, rarest[0], rarest[1], rarest[2]), False, marks
+        )
+    for done in range(passes if len(needle) > 3 else 0):
+        if count * 8 <= words or passes > _MOST_PASSES:
             if count * len(needle) > 256 * words:
                 words = count = 0
             elif count:
                 count = _confirm(data, start, words, needle, folds, marks)
             break
-        a, b, c = _inner(unchecked, last), _inner(unchecked + 1, last), _inner(unchecked + 2, last)
-        count = _sift(data, start, words, needle, folds, a, b, c, marks)
+        a, b = done, done + 3 * passes  # six bytes far apart, since neighbours tend to match together
+        probes = _probes(needle, folds, a, a + passes, a + 2 * passes)
+        count = _sift(
+            data,
+            start,
+            words,
+            probes + _probes(needle, folds, b, b + passes, b + 2 * passes),
+            done > 0,
+            marks,
+        )
     return count + _mark_bytewise(data, start, start + 64 * words, stop, needle, folds, borders, marks)

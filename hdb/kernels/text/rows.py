@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from hdb.kernels.columns.gather import load
-from hdb.kernels.runtime.loops import Bytes, Int32s, OutBytes, OutInt64s, at, loop, step
+from hdb.kernels.runtime.loops import Bytes, Int32s, Int64s, OutBytes, OutInt64s, at, loop, step
 from hdb.kernels.runtime.machine import load64, prefetch, trailing_zeros
 from hdb.kernels.text.marking import mark
 
 # Text is marked a stretch at a time, small enough to stay in the fastest cache.
 _STRETCH_BYTES = 16_384
+_ROWS_AT_ONCE = 8
 
 
 def new_marks(needle_bytes: int) -> np.ndarray:
@@ -32,19 +33,34 @@ def _row_at(offsets: Bytes, width: int, row: int, rows: int, place: int) -> int:
 
 
 @step
-def _any_marked(marks: Bytes, first: int, stop: int, size: int) -> bool:
-    bits, stop = 0, min(stop, size)
-    for place in range(max(first, 0), stop, 56):
+def _holds_mark(
+    offsets: Bytes, width: int, row: int, start: int, size: int, length: int, marks: Bytes
+) -> bool:
+    bits, stop = 0, min(load(offsets, row + 1, width) - start - length + 1, size)
+    for place in range(max(load(offsets, row, width) - start, 0), stop, 56):
         bits |= (load64(marks, place >> 3) >> (place & 7)) & ((1 << min(stop - place, 56)) - 1)
     return bits != 0
 
 
 @step
+def _test_short_rows(
+    offsets: Bytes, width: int, row: int, start: int, size: int, length: int, marks: Bytes, found: OutBytes
+) -> bool:
+    """Test a few rows by one word of marks each, and tell whether that was enough for them all."""
+    longest = 0
+    for i in range(row, row + _ROWS_AT_ONCE):
+        first = load(offsets, i, width)
+        bit, last = (first - start) & (_STRETCH_BYTES - 1), load(offsets, i + 1, width) - first - length
+        found[at(i)] = trailing_zeros(load64(marks, bit >> 3) >> (bit & 7)) <= last
+        longest = max(longest, last)
+    return longest < 56 and size <= _STRETCH_BYTES
+
+
+@step
 def _test_rows(
-    data: Bytes,
     offsets: Bytes,
     width: int,
-    first_row: int,
+    row: int,
     last_row: int,
     start: int,
     size: int,
@@ -52,20 +68,16 @@ def _test_rows(
     marks: Bytes,
     found: OutBytes,
 ) -> None:
-    """Rows of the usual length need one word of marks. The next stretch is fetched meanwhile."""
-    following = load(offsets, first_row, width) - start
-    for row in range(first_row, last_row):
-        first, following = following, load(offsets, row + 1, width) - start
-        places = max(following - first - length + 1, 0)
-        prefetch(data, start + size + first)
+    while row <= last_row:
         prefetch(offsets, row * width + 8192)
-        if places <= 56 and at(first) < at(size):
-            found[at(row)] = (load64(marks, first >> 3) >> (first & 7)) & ((1 << places) - 1) != 0
-        else:
-            found[at(row)] = _any_marked(marks, first, first + places, size)
-    found[last_row] = _any_marked(
-        marks, following, load(offsets, last_row + 1, width) - start - length + 1, size
-    )
+        if row + _ROWS_AT_ONCE <= last_row and _test_short_rows(
+            offsets, width, row, start, size, length, marks, found
+        ):
+            row += _ROWS_AT_ONCE
+            continue
+        for i in range(row, min(row + _ROWS_AT_ONCE, last_row + 1)):
+            found[i] = _holds_mark(offsets, width, i, start, size, length, marks)
+        row += _ROWS_AT_ONCE
 
 
 @loop
@@ -76,6 +88,7 @@ def flag_rows(
     needle: Bytes,
     folds: Bytes,
     borders: Int32s,
+    rarest: Int64s,
     marks: OutInt64s,
     mark_bytes: Bytes,
     found: OutBytes,
@@ -83,11 +96,15 @@ def flag_rows(
     """Set `found` for each row that holds the needle. `mark_bytes` is `marks` seen as bytes."""
     rows, row, stretch = len(found), 0, 64 * (len(marks) - 2)
     end = load(offsets, rows, width) - len(needle) + 1
+    rows_per_byte, count = rows / (end - load(offsets, 0, width)), 0
     for start in range(load(offsets, 0, width), end, stretch):
         size = min(stretch, end - start)
-        count = mark(data, start, start + size, needle, folds, borders, marks)
+        count = mark(data, start, start + size, needle, folds, borders, rarest, count * 512 > size, marks)
         if count == 0:
             continue
+        # A cautious guess spares a rare match most of the search for its row, and its cache misses.
+        near = row + int((start - load(offsets, row, width)) * rows_per_byte * 0.98)
+        row = near if row < near < rows and load(offsets, near, width) <= start else row
         if count * 1024 < size:
             for word in range((size + 63) >> 6):
                 bits = marks[word]
@@ -100,12 +117,11 @@ def flag_rows(
         # With many matches it is quicker to test every row's bits, since that takes no branch to mispredict.
         first = _row_at(offsets, width, row, rows, start)
         row = _row_at(offsets, width, first, rows, start + size - 1)
-        was_found = found[first]
+        found[first] |= _holds_mark(offsets, width, first, start, size, len(needle), mark_bytes)
         if width == 8:
-            _test_rows(data, offsets, 8, first, row, start, size, len(needle), mark_bytes, found)
+            _test_rows(offsets, 8, first + 1, row, start, size, len(needle), mark_bytes, found)
         else:
-            _test_rows(data, offsets, 4, first, row, start, size, len(needle), mark_bytes, found)
-        found[first] |= was_found
+            _test_rows(offsets, 4, first + 1, row, start, size, len(needle), mark_bytes, found)
 
 
 @loop
@@ -116,6 +132,7 @@ def list_matches(
     needle: Bytes,
     folds: Bytes,
     borders: Int32s,
+    rarest: Int64s,
     marks: OutInt64s,
     counts: OutInt64s,
     positions: OutInt64s,
@@ -123,10 +140,11 @@ def list_matches(
     """Count each row's matches that don't overlap, list their positions, and return their number."""
     rows, row, stretch = len(counts), 0, 64 * (len(marks) - 2)
     begin, end = load(offsets, 0, width), load(offsets, rows, width) - len(needle) + 1
-    total, free, counted, characters = 0, begin, begin, 0
+    total, free, counted, characters, count = 0, begin, begin, 0, 0
     for start in range(begin, end, stretch):
         size = min(stretch, end - start)
-        if mark(data, start, start + size, needle, folds, borders, marks) == 0:
+        count = mark(data, start, start + size, needle, folds, borders, rarest, count * 512 > size, marks)
+        if count == 0:
             continue
         for word in range((size + 63) >> 6):
             bits = marks[word]

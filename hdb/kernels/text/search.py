@@ -13,13 +13,14 @@ from hdb.kernels.columns.keys import encode
 from hdb.kernels.columns.views import chunks_of, empty, plain, text_buffers, valid_mask, whole
 from hdb.kernels.runtime.pool import SPAN_ROWS, run, spans
 from hdb.kernels.runtime.progress import showing
-from hdb.kernels.text.marking import prepare
+from hdb.kernels.text.marking import prepare, rarest_bytes
 from hdb.kernels.text.rows import flag_rows, list_matches, new_marks
 from tick.errors import DataError
 from tick.values.schema import type_name
 from tick.values.tables import Column, is_text, to_column
 
 _PIECE_BYTES = 16 << 20
+_SAMPLE_BYTES = 2_048
 _POSITIONS = pa.large_list(pa.int64())
 
 
@@ -105,7 +106,8 @@ class _Search:
         if self._folds_text:
             offsets, data = text_buffers(_folded(piece))
         marks = new_marks(len(self._needle.text))
-        return data[: offsets[-1]], offsets.view(np.uint8), offsets.itemsize, *self._needle, marks
+        rarest = rarest_bytes(self._needle, data[offsets[0] :][:_SAMPLE_BYTES])
+        return data[: offsets[-1]], offsets.view(np.uint8), offsets.itemsize, *self._needle, rarest, marks
 
     def flag(self, piece: pa.Array, found: np.ndarray) -> None:
         arguments = self._arguments(piece)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -39,6 +41,27 @@ def test_bytes_under_a_null_are_not_searched():
 def test_any_kind_of_column_is_searched(make):
     assert contains(make(["up", "down"]), "ow").tolist() == [False, True]
     assert contains(make([]) if make is list else [], "ow").tolist() == []
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("length", [1, 3, 4, 6, 7, 13, 24, 25, 60])
+def test_every_density_of_matches_agrees_with_python(kind, length):
+    """Stretches of many, few and no matches, in short and long rows, so that each route follows each other."""
+    random, needle, rows = np.random.default_rng(length), ("aBcab" * 12)[:length], []
+    near_misses = [needle[:place] + "_" + needle[place + 1 :] for place in range(length)]
+    for share in random.choice([0, 0.001, 0.3], 12):
+        text = "".join(
+            needle if random.random() < share else near_misses[miss]
+            for miss in random.integers(0, length, 20_000 // length)
+        )
+        cuts = np.cumsum(random.integers(0, random.choice([length + 40, 300]), len(text)))
+        rows += [text[a:b] for a, b in itertools.pairwise([0, *cuts[cuts < len(text)]])]
+    column = pa.array(rows, kind)
+    assert contains(column, needle).tolist() == [needle in row for row in rows]
+    assert contains(column, needle.upper(), ignore_case=True).tolist() == [
+        needle.lower() in r.lower() for r in rows
+    ]
+    assert find(column, needle).value_lengths().to_pylist() == [row.count(needle) for row in rows]
 
 
 def test_repetitive_text_is_searched_in_linear_time():
