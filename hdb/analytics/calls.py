@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from hdb import kernels
-from hdb.analytics.joins import Join, Reach
+from hdb.analytics.joins import Join
+from hdb.analytics.reach import Reach
 from hdb.analytics.scatter import for_each_date
 from hdb.analytics.summaries import combined_bars
 from hdb.kernels.columns.source import key_names
@@ -109,11 +110,10 @@ class _Call:
             rows = table.read_dates(dates, left_columns, where)
             return join.of_dates(rows, Span(dates[0], dates[-1]), local or tables.table(right), right_where)
 
-        sized_by = [self.table, source] if join.sees_every_date(self.table.schema, source.schema) else []
-        return pa.concat_tables(self.each(task, sized_by), promote_options="permissive")
+        return pa.concat_tables(self.each(task, [self.table, source]), promote_options="permissive")
 
 
-def _runs(dates: Dates, tables: Sequence[Table]) -> list[Dates]:
+def _runs(dates: Dates, tables: Sequence[Table]) -> Sequence[Dates]:
     def is_small(span: Span) -> bool:
         counts = [table.row_count(span) for table in tables]
         return bool(counts) and None not in counts and sum(filter(None, counts)) <= _RUN_ROWS
@@ -124,7 +124,7 @@ def _runs(dates: Dates, tables: Sequence[Table]) -> list[Dates]:
             runs[-1].append(date)
         else:
             runs.append([date])
-    return list(runs)
+    return runs
 
 
 class Analytics:
@@ -186,9 +186,7 @@ class Analytics:
     ) -> pa.Table:
         """As `hdb.markouts`. The data ends with the last date asked for, or reached by a horizon."""
         call = _Call(self._tables(), trades, kernels.markouts, options)
-        offsets = [nanoseconds(horizon) for horizon in (horizons if is_column(horizons) else [horizons])] or [
-            0
-        ]
+        offsets = list(map(nanoseconds, horizons if is_column(horizons) else [horizons])) or [0]
         source = call.tables.table(quotes)
         if call.options["until"] is None and call.options["on"] == "time" and is_timed(source.schema):
             span = call.span if source.info.method == "partitioned" else ALL_DATES

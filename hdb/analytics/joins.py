@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hdb.analytics.reach import Reach, Walk
 from hdb.kernels import Parted
 from hdb.kernels.columns.gather import gather
 from hdb.kernels.columns.keys import encode
@@ -30,16 +31,6 @@ from tick.values.tables import is_text
 _DAY = dt.timedelta(days=1)
 
 
-class Reach(NamedTuple):
-    """A left row needs the right rows from `start` to `end` after it, and maybe one on either side."""
-
-    start: int = 0
-    end: int = 0
-    before: bool = False
-    after: bool = False
-    tolerance: int | None = None
-
-
 class Join(NamedTuple):
     kernel: Callable[[Any, Any], pa.Table]
     reach: Reach
@@ -48,19 +39,22 @@ class Join(NamedTuple):
     right_columns: list[str]
 
     def of_dates(self, left: pa.Table, span: Span, right: Table, where: Where) -> pa.Table:
-        """`where` is the test of symbols that the left rows passed, if the right ones must pass it too.
-
-        `span` is one date, unless the join sees every date.
-        """
+        """`where` is the test of symbols that the left rows passed, if the right ones must pass it too."""
         if not len(left):
             return self.kernel(left, right.schema_of(self.right_columns).empty_table())
         if right.info.method != "partitioned":
             return self.kernel(left, right.read(None, self.right_columns, where))
-        if not self.sees_every_date(left.schema, right.schema):
-            return self.kernel(left, self._adjacent_dates(span.first, right, where))
+        indexed = self.is_indexed(left.schema, right.schema)
         if span.first is None or span.last is None:
-            return self.kernel(left, pa.concat_tables(self._around(left, right, ALL_DATES)))
+            if indexed:
+                return self.kernel(left, pa.concat_tables(self._around(left, right, ALL_DATES)))
+            return self.kernel(left, right.read_dates(right.dates(), self.right_columns, where))
         earlier, later = Span(None, span.first - _DAY), Span(span.last + _DAY, None)
+        if not indexed:
+            walk = Walk(left, self.on, self.by, self.reach)
+            before, after = (walk.rows(right, side, self.right_columns, where) for side in (earlier, later))
+            rows = right.read_dates(right.dates(span), self.right_columns, where)
+            return self.kernel(left, pa.concat_tables([*before, rows, *after]))
 
         def with_other_dates(left: pa.Table, own: pa.Table) -> pa.Table:
             rows = [*self._around(left, right, earlier), own, *self._around(left, right, later)]
@@ -79,20 +73,12 @@ class Join(NamedTuple):
         redone = with_other_dates(left.take(again), own.table.take(runs.rows_near(again, self.reach)))
         return _patched(joined, again, redone, left.num_columns)
 
-    def sees_every_date(self, *schemas: pa.Schema) -> bool:
+    def is_indexed(self, *schemas: pa.Schema) -> bool:
+        """Whether a part can find a key's rows around a time without reading the rest."""
         return (self.on, len(self.by)) == ("time", 1) and all(
             is_timed(schema) and self.by[0] in schema.names and is_text(schema.field(self.by[0]).type)
             for schema in schemas
         )
-
-    def _adjacent_dates(self, date: dt.date | None, right: Table, where: Where) -> pa.Table:
-        """Parts have no index for other keys, so such a join sees one date back and one ahead."""
-        dates = right.dates()
-        if date:
-            earlier, later = right.dates(Span(None, date - _DAY)), right.dates(Span(date + _DAY, None))
-            looks_ahead = self.reach.after or self.reach.end > 0
-            dates = [*earlier[-1:], date, *(later[:1] if looks_ahead else ())]
-        return right.read_dates(dates, self.right_columns, where)
 
     def _around(self, left: pa.Table, right: Table, span: Span) -> list[pa.Table]:
         """The rows of the dates in `span` that the left rows can reach."""
@@ -101,16 +87,15 @@ class Join(NamedTuple):
         first, last = (time.value for time in pc.min_max(left["time"]).values())
         if first is None or not right.dates(span):
             return found
-        least, most = clamped(first + reach.start), clamped(last + reach.end)
+        earliest, least, most, latest = reach.bounds(first, last)
         keys = {key: left[key].cast(pa.large_string()).unique().drop_null().to_pylist()}
-        slack = 2**64 if reach.tolerance is None else reach.tolerance
         if reach.before:
-            times = clamped(least - slack), clamped(least - 1)
+            times = earliest, clamped(least - 1)
             found.append(project(right.edges(span, Where(keys, {"time": times}), True, key), columns))
         within = Where(keys, {"time": (least, most)})
         found += [right.read(date, columns, within) for date in right.dates(span, (least, most))]
         if reach.after:
-            times = clamped(most + 1), clamped(most + slack)
+            times = clamped(most + 1), latest
             found.append(project(right.edges(span, Where(keys, {"time": times}), False, key), columns))
         return found
 

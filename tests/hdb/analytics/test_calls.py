@@ -77,26 +77,33 @@ selections = st.fixed_dictionaries(
         "start": st.integers(0, 200),
     },
 )
-quickly = settings(derandomize=True, deadline=None, max_examples=20)
+quickly = settings(derandomize=True, deadline=None, max_examples=40)
 tolerances = st.none() | st.integers(0, 150)
+keys = st.sampled_from(["sym", "sym", ["venue", "sym"], None])
 
 
 @quickly
-@given(selections, st.sampled_from(["backward", "forward", "nearest"]), st.booleans(), tolerances)
-def test_asof_join_sees_all_of_history(market, chosen, direction, strict, tolerance):
-    options = {"direction": direction, "strict": strict, "tolerance": tolerance, "right_time": "quoted"}
+@given(selections, st.sampled_from(["backward", "forward", "nearest"]), st.booleans(), tolerances, keys)
+def test_asof_join_sees_all_of_history(market, chosen, direction, strict, tolerance, by):
+    options = {
+        "direction": direction,
+        "strict": strict,
+        "tolerance": tolerance,
+        "right_time": "quoted",
+        "by": by,
+    }
     expected = hdb.asof_join(market.select("trade", **chosen), market.select("quote"), **options)
     same(market.asof_join("trade", "quote", **chosen, **options), expected)
 
 
 @quickly
-@given(selections, st.lists(st.integers(-70, 70), min_size=2, max_size=2).map(sorted), st.booleans())
-def test_windows_reach_into_other_dates(market, chosen, window, prevailing):
+@given(selections, st.lists(st.integers(-250, 250), min_size=2, max_size=2).map(sorted), st.booleans(), keys)
+def test_windows_reach_into_other_dates(market, chosen, window, prevailing, by):
     aggs = {"n": ("count", "ask"), "opening": ("first", "size"), "mean": ("weighted_mean", "bid", "size")}
     expected = hdb.window_join(
-        market.select("trade", **chosen), market.select("quote"), window, aggs, prevailing
+        market.select("trade", **chosen), market.select("quote"), window, aggs, prevailing, by=by
     )
-    same(market.window_join("trade", "quote", window, aggs, prevailing=prevailing, **chosen), expected)
+    same(market.window_join("trade", "quote", window, aggs, prevailing=prevailing, by=by, **chosen), expected)
 
 
 @quickly
@@ -139,6 +146,22 @@ def test_joins_take_other_keys_flat_tables_and_chosen_columns(market):
     same(market.asof_join("trade", "fills"), hdb.asof_join(market.select("trade"), market.select("fills")))
     narrow = market.asof_join("trade", "quote", columns=["date"], right_columns=["bid"], syms="none")
     assert (narrow.column_names, len(narrow)) == (["time", "sym", "date", "bid"], 0)
+
+
+def test_a_join_on_another_clock_finds_a_row_from_many_dates_before(db):
+    for day, date in enumerate(DATES):
+        db.save("rate", pa.table({"at": [day * 10], "id": [day], "rate": [day / 2]}), date=date)
+    db.save("deal", pa.table({"at": [25] * 4, "id": [0, 2, 4, 9]}), date=DATES[2])
+    options = {"on": "at", "by": "id"}
+    assert db.asof_join("deal", "rate", **options)["rate"].to_pylist() == [0, 1, None, None]
+    assert db.asof_join("deal", "rate", direction="forward", **options)["rate"].to_pylist() == [
+        None,
+        None,
+        2,
+        None,
+    ]
+    counted = db.window_join("deal", "rate", (-25, 15), {"n": ("count", "rate")}, **options)
+    assert counted["n"].to_pylist() == [1, 1, 1, 0]
 
 
 def test_quote_statistics_are_given_for_each_date(market):
