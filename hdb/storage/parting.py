@@ -1,7 +1,8 @@
 """Puts rows in a part's order: by key, then time, then arrival.
 
 It is a counting sort that reads its input where it lies, in any number of chunks, and keeps no
-permutation: each column is scattered by key afresh. So it needs the memory of one column.
+permutation: each column is scattered by key afresh. So it needs the memory of one column, where the
+kernels' `CountingSort` would first join the chunks and recode the keys.
 """
 
 from __future__ import annotations
@@ -14,13 +15,13 @@ import pyarrow.compute as pc
 
 from hdb.kernels.columns.gather import gather
 from hdb.kernels.columns.keys import encode, is_rising, sort_order
+from hdb.kernels.columns.sorting import ascends, sort_runs
 from hdb.kernels.columns.views import empty, from_numbers, numbers
 from hdb.kernels.runtime import pool
 from hdb.storage.piece import codes_of, frozen
 from tick.errors import Corrupt, DataError
 from tick.jit import kernel
 
-_INSERTION_SORT_ROWS = 64
 _STRETCH_ROWS = 1 << 20
 
 
@@ -79,32 +80,14 @@ class Parting:
         self._starts = (self.offsets[:-1] + lane_counts.cumsum(axis=0) - lane_counts).astype(np.uint64)
 
     def _order_times(self, times: np.ndarray) -> None:
-        late = np.zeros(len(self.labels), np.bool_)
-        pool.run(lambda keys: _find_late(times, self.offsets, *keys, late), self._key_spans())
-        if not late.any():
-            return
-        self._late = late
-        self.arrival = arrival = empty(len(times), np.int32)
-
-        def order(keys: tuple[int, int]) -> None:
-            for key in _order_short_runs(times, self.offsets, *keys, late, arrival):
-                run = slice(self.offsets[key], self.offsets[key + 1])
-                arrival[run] = np.argsort(
-                    times[run], kind="stable"
-                )  # a merge of runs: quick if nearly sorted
-
-        pool.run(order, self._key_spans())
-        self._reorder(times)
+        if not ascends(times, self.offsets):
+            self.arrival = arrival = empty(len(times), np.int32)
+            pool.run(lambda keys: _count_runs(self.offsets, *keys, arrival), self._key_spans())
+            sort_runs(times, arrival, self.offsets)
 
     def _key_spans(self) -> list[tuple[int, int]]:
         edges = np.searchsorted(self.offsets, [start for start, _ in self._spans] + [len(self._rows)])
         return list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
-
-    def _reorder(self, values: np.ndarray) -> None:
-        bits = _bits(values)
-        pool.run(
-            lambda keys: _reorder(bits, self.offsets, *keys, self._late, self.arrival), self._key_spans()
-        )
 
     def _scatter(self, column: pa.ChunkedArray | None) -> np.ndarray:
         """A fixed-width column's values, or with None the rows' numbers, in order."""
@@ -122,7 +105,7 @@ class Parting:
 
         pool.run(scatter, range(len(self._lanes)))
         if self.arrival is not None:
-            self._reorder(out)
+            pool.run(lambda keys: _reorder(out, self.offsets, *keys, self.arrival), self._key_spans())
         return out
 
     def time_range(self) -> tuple[int, int]:
@@ -237,44 +220,21 @@ def _fill_runs(offsets: np.ndarray, first: int, stop: int, out: np.ndarray) -> N
 
 
 @kernel
-def _find_late(times: np.ndarray, offsets: np.ndarray, first: int, stop: int, late: np.ndarray) -> None:
+def _count_runs(offsets: np.ndarray, first: int, stop: int, out: np.ndarray) -> None:
     for key in range(first, stop):
-        earlier = times[offsets[key] : offsets[key + 1] - 1]
-        later = times[offsets[key] + 1 : offsets[key + 1]]
-        found = False
-        for row in range(len(later)):
-            found |= later[row] < earlier[row]
-        late[key] = found
-
-
-@kernel
-def _order_short_runs(
-    times: np.ndarray, offsets: np.ndarray, first: int, stop: int, late: np.ndarray, arrival: np.ndarray
-) -> np.ndarray:
-    """Fill `arrival`, apart from the long runs with late rows, whose keys are returned."""
-    long_runs, count = np.empty(stop - first, np.int64), 0
-    for key in range(first, stop):
-        run, order = times[offsets[key] : offsets[key + 1]], arrival[offsets[key] : offsets[key + 1]]
-        if late[key] and len(run) > _INSERTION_SORT_ROWS:
-            long_runs[count] = key
-            count += 1
-            continue
+        run = out[offsets[key] : offsets[key + 1]]
         for row in range(len(run)):
-            place = row
-            while place and run[order[place - 1]] > run[row]:
-                order[place] = order[place - 1]
-                place -= 1
-            order[place] = row
-    return long_runs[:count]
+            run[row] = row
 
 
 @kernel
-def _reorder(
-    values: np.ndarray, offsets: np.ndarray, first: int, stop: int, late: np.ndarray, arrival: np.ndarray
-) -> None:
+def _reorder(values: np.ndarray, offsets: np.ndarray, first: int, stop: int, arrival: np.ndarray) -> None:
     for key in range(first, stop):
-        if late[key]:
-            run, order = values[offsets[key] : offsets[key + 1]], arrival[offsets[key] : offsets[key + 1]]
+        run, order = values[offsets[key] : offsets[key + 1]], arrival[offsets[key] : offsets[key + 1]]
+        moved = False
+        for row in range(len(run)):
+            moved |= order[row] != row
+        if moved:
             arrived = run.copy()
             for row in range(len(run)):
                 run[row] = arrived[order[row]]
