@@ -35,7 +35,7 @@ def _command_ms(database: str, rules: list[dict]) -> float:
 
     blocks = ("[[checks]]\n" + "".join(f"{k} = {v!r}\n" for k, v in rule.items() if v) for rule in rules)
     (path := Path(database, "checks.toml")).write_text("".join(blocks))
-    command = [sys.executable, "-m", "tickplant", "check", path, f"--database={database}", f"--date={DAY}"]
+    command = [sys.executable, "-m", "tickplant", "check", path, f"--db={database}", f"--date={DAY}"]
     ms, done = best_ms(lambda: subprocess.run(command, capture_output=True, text=True), 4)
     assert f"{DAY}: " in done.stdout and not done.stderr, done
     return ms

@@ -136,7 +136,7 @@ def test_replay_publishes_stored_dates_in_the_same_order(history, tmp_path):
         arguments = [
             "--date",
             "2026-01-05",
-            "--until",
+            "--through",
             "2026-01-06",
             "--table",
             "quote",

@@ -24,7 +24,7 @@ def check(
     through: Annotated[str | None, typer.Option(help="Check each date up to this one.")] = None,
     database: Annotated[
         Path | None,
-        typer.Option(help="Check this database and keep the results in it, with no tickplant.toml."),
+        typer.Option("--db", help="Check this database and keep the results in it, with no tickplant.toml."),
     ] = None,
     calendar: Annotated[str | None, typer.Option(help="The exchange, such as XLON or 24/7.")] = None,
     config: ConfigOption = None,

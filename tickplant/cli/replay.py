@@ -15,7 +15,7 @@ def replay(
     database: Annotated[Path, typer.Argument(help="The database to read.")],
     address: Annotated[str, typer.Argument(help="The tickerplant, as host:port.")],
     date: Annotated[str, typer.Option(help="The date, or the first of several.")],
-    until: Annotated[str | None, typer.Option(help="The last date.")] = None,
+    through: Annotated[str | None, typer.Option(help="The last date.")] = None,
     table: Annotated[
         list[str] | None,
         typer.Option(help="A table; repeat for more, in the order for ties. Default: all the plant has."),
@@ -37,7 +37,7 @@ def replay(
                 raise tick.DataError(
                     f"table {name!r} must be in both the database and the plant{suggest(name, shared)}"
                 )
-        for day in chosen_dates(db, table or shared, (date, until or date)):
+        for day in chosen_dates(db, table or shared, (date, through or date)):
             began = None
             for name, batch in in_time_order(db, table or shared, day, int(speed * _PACING_STEP_S * 1e9)):
                 time_ns = int(batch["time"].view("i8")[-1])

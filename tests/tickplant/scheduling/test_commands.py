@@ -64,8 +64,7 @@ def test_check_prints_the_value_and_its_bounds_and_exits_by_the_outcome(tickplan
     assert "[AAPL]: failed; value 10,000; bounds 90 to 110" in done[2].stdout
     assert db.tables() == ["trade"]
     assert (
-        tickplant("check tickplant.toml --database data/db --date 2026-03-02 --through 2026-03-04").exit_code
-        == 1
+        tickplant("check tickplant.toml --db data/db --date 2026-03-02 --through 2026-03-04").exit_code == 1
     )
 
 
