@@ -58,9 +58,11 @@ def load(
         readers = [Reader(file, schema, checked) for file in files]
         method = choice("method", method or (known.method if known else _method(readers[0])), METHODS)
         keys = [] if replace else catalog.keys(table)
-        one_symbol = known and "sym" in known.schema.names and "sym" in checked.constants
+        # Such a file holds only some of its date's symbols: TAQ's quotes come as a file for each letter.
+        is_share = "sym" in checked.constants or checked.preset == "nyse_taq"
+        guarded = replace and is_share and known and "sym" in known.schema.names
         seen: set[tuple[str, dt.date | None]] = set()
-        replaced: set[dt.date | None] = set()
+        replaced: dict[dt.date | None, set[str]] = {}  # with the new symbols, if guarded
         with db.transaction() as transaction:
             for file, reader in zip(files, readers, strict=True):
                 # A partitioned table keeps keys by date, which tells equal files of two dates apart.
@@ -80,23 +82,26 @@ def load(
                     report.rows_received += len(chunk)
                     for date, rows in (partitions.split(chunk) if partitions else {None: chunk}).items():
                         fresh = replace and date not in replaced
-                        if fresh and one_symbol:
-                            _refuse_to_drop_others(db, table, date, str(checked.constants["sym"]))
-                        replaced.add(date)
+                        replaced.setdefault(date, set()).update(_symbols(rows) if guarded else ())
                         transaction.save(table, rows, method, date, "replace" if fresh else "append", key=key)
                     del chunk, rows  # before the next is read
+            for date, symbols in replaced.items() if guarded else ():
+                _refuse_to_drop_others(db, table, date, symbols)
         report.rows_added = transaction.added[table]
     return report.rows_added
 
 
-def _refuse_to_drop_others(db: Database, table: str, date: dt.date | None, symbol: str) -> None:
-    """Whoever replaces one symbol's file does not mean to drop the date's other symbols."""
-    chunks = db.select(table, date, columns=["sym"])["sym"].chunks
-    stored = {str(each) for chunk in chunks for each in chunk.unique().drop_null().to_pylist()}
-    if others := stored - {symbol}:
+def _symbols(rows: pa.Table) -> set[str]:
+    chunks = rows["sym"].chunks if "sym" in rows.column_names else ()
+    return {str(each) for chunk in chunks for each in chunk.unique().drop_null().to_pylist()}
+
+
+def _refuse_to_drop_others(db: Database, table: str, date: dt.date | None, symbols: set[str]) -> None:
+    """Whoever replaces the file of some symbols does not mean to drop the date's other symbols."""
+    if others := _symbols(db.select(table, date, columns=["sym"])) - symbols:
         raise DataError(
             f"mode='replace' would also drop the rows of {min(others)!r} from {date or table}; "
-            "remove the date, and load each symbol's file again"
+            "remove the date, and load each of its files again"
         )
 
 

@@ -93,6 +93,27 @@ def test_a_file_read_another_way_is_not_passed_over_as_loaded(db, write, wrong, 
         db.load(path, "t", schema, **right)
 
 
+def test_one_of_taqs_split_files_does_not_replace_the_others(db, write):
+    header = (
+        "Time|Exchange|Symbol|Bid_Price|Bid_Size|Offer_Price|Offer_Size|Quote_Condition|Sequence_Number"
+        "|Participant_Timestamp"
+    )
+
+    def split(sym, bid):
+        row = f"093000000000000|N|{sym}|{bid}|1|9|1|R|1|093000000000000"
+        return write(f"{header}\n{row}\n", f"SPLITS_US_ALL_BBO_{sym[0]}_20250701")
+
+    def replace(*paths):
+        return db.load(paths, "quote", preset="nyse_taq", mode="replace")
+
+    assert replace(split("AAPL", 1), split("BA", 2)) == 2
+    with pytest.raises(tick.DataError, match="would also drop the rows of 'BA' from 2025-07-01"):
+        replace(split("AAPL", 3))
+    assert db.select("quote")["bid"].to_pylist() == [1, 2]
+    assert replace(split("AAPL", 3), split("BA", 2)) == 2
+    assert db.select("quote")["bid"].to_pylist() == [3, 2]
+
+
 def test_racing_loads_add_a_file_once(db, csv_of, trades):
     path = csv_of(trades())
     with ThreadPoolExecutor(4) as threads:
