@@ -155,9 +155,9 @@ class Dataset:
             state = self._source(snapshot)
             if not _is_new(arrival, state):  # another process took it meanwhile
                 return None
+            arrival.require_whole()
             done = self._add(transaction, report, arrival.files(), None, None, None, {})
-            if arrival.has_changed():
-                raise DataError(f"{arrival.name} is still being written; refresh again when it is whole")
+            arrival.require_whole()  # a writer may have begun meanwhile
             state["seen"][arrival.name] = arrival.version
             remember(transaction, self._polled, state)
         return done

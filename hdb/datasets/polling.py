@@ -6,6 +6,8 @@ import os
 from typing import Any, NamedTuple
 
 from hdb.loading.files import File, file_system, files_on, is_hidden, modified_on, reporting, without_secrets
+from hdb.loading.writers import is_being_written
+from tick.errors import DataError
 
 _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".filepart")
 
@@ -22,10 +24,15 @@ class Arrival(NamedTuple):
     def files(self) -> list[File]:
         return files_on(self.system, self.path, self.name)
 
-    def has_changed(self) -> bool:
+    def require_whole(self) -> None:
+        """Raises if it is open for writing, or has changed since it was listed."""
+        from fsspec.implementations.local import LocalFileSystem
+
         with reporting(self.name):
             self.system.invalidate_cache()
-            return _version(self.system, self.path) != self.version
+            is_open = isinstance(self.system, LocalFileSystem) and is_being_written(self.path)
+            if is_open or _version(self.system, self.path) != self.version:
+                raise DataError(f"{self.name} is still being written; refresh again when it is whole")
 
 
 def _version(system: Any, path: str) -> str:

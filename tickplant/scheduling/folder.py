@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import pwd
-import signal
 import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from hdb.loading.writers import has_writer, is_being_written
 from tick.errors import DataError
 from tickplant.scheduling.config import FolderConfig, SchedulerConfig
 from tickplant.scheduling.entries import CHECKS, DATASET, END_OF_DAY, Entry, job_of, parse_line, scripts_meant
@@ -157,7 +156,7 @@ class Folder:
             raise DataError(f"{path} is a link, which the scheduler does not follow")
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             self._require_owners(str(path), os.fstat(file.fileno()))
-            if _has_writer(file.fileno()):
+            if has_writer(file.fileno()):
                 if self._text is None:
                     raise DataError(f"{path} is still open for writing")
                 return self._text
@@ -173,11 +172,7 @@ class Folder:
         return text
 
     def is_being_written(self, script: str) -> bool:
-        try:
-            with open(os.open(self.path / script, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                return _has_writer(file.fileno())
-        except OSError:
-            return False
+        return is_being_written(self.path / script, follow_links=False)
 
 
 class OperatorChecks(Folder):
@@ -201,16 +196,3 @@ class OperatorChecks(Folder):
 
 def daily_checks(config: SchedulerConfig) -> Entry:
     return Entry.of(config, CHECKS, END_OF_DAY, description="quality checks", after="jobs")
-
-
-def _has_writer(descriptor: int) -> bool:
-    """Linux refuses a read lease while any process has the file open for writing."""
-    if not hasattr(fcntl, "F_SETLEASE"):
-        return False
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease sends SIGIO, which kills
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

@@ -1,5 +1,6 @@
 import datetime as dt
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -195,6 +196,21 @@ def test_refresh_takes_new_and_changed_files_oldest_first(db, tmp_path):
     assert (
         db.load_metrics()["status"].to_pylist() == ["completed"] * 2 + ["empty", "failed"] + ["completed"] * 2
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open for writing")
+def test_refresh_takes_nothing_from_a_file_that_is_open_for_writing(db, tmp_path):
+    (folder := tmp_path / "drop").mkdir()
+    scores = db.dataset("scores", date="day", asset="ticker", source=folder)
+    with open(folder / "a.csv", "wb", buffering=0) as file:
+        for piece in (b"day,tic", b"ker,value\n2024-01-02,A,12"):
+            file.write(piece)
+            with pytest.raises(tick.DataError, match=r"a\.csv is still being written"):
+                scores.refresh()
+        file.write(b"34\n")
+    scores.refresh()
+    assert scores.as_of()["value"].to_pylist() == [1234]
+    assert not len(scores.deltas())
 
 
 def test_refresh_polls_a_url(db):
