@@ -13,7 +13,7 @@ import hdb
 from rtp.processing.engine import check_function
 from rtp.processing.options import Options
 from rtp.queries.client import Client
-from rtp.queries.code import CodeProcess, Function, require_callable
+from rtp.queries.code import CodeProcess, Function, require_callable, with_version
 from tick.client.subscriber import listed
 from tick.errors import DataError
 from tick.net.keys import Key, KeyPath, home
@@ -82,9 +82,6 @@ class RDB(CodeProcess):
             sql_limits or hdb.SqlLimits(),
         )
 
-    def _note_sent(self, dumped: bytes) -> list[bytes]:
-        return []  # it replays no code
-
     def _service(self) -> Callable[[Listen], Service]:
         code, options = self._code.dump(), self._options
 
@@ -128,6 +125,7 @@ class RTP(CodeProcess):
     ) -> None:
         super().__init__(port, host, key, users)
         self.name = name
+        self._sent: list[bytes] = []
         self._options = Options(
             name,
             tickerplant or "",
@@ -147,10 +145,15 @@ class RTP(CodeProcess):
     def _label(self) -> str:
         return f"RTP {self.name}"
 
+    def _send(self, dumped: bytes) -> None:
+        super()._send(dumped)
+        self._sent = with_version(self._sent, dumped)
+
     def _service(self) -> Callable[[Listen], Service]:
         if not self._options.tickerplant:
             raise DataError(f"the RTP {self.name!r} needs tickerplant= to start; only a backtest does not")
-        versions, options = self._note_sent(self._code.dump()), self._options
+        self._sent = with_version(self._sent, self._code.dump())
+        versions, options = self._sent, self._options
 
         def build(listen: Listen) -> Service:
             from rtp.processing.service import RtpService

@@ -105,12 +105,16 @@ class Stack:
 
     def end_of_day(self, timeout: Any = 600) -> tick.Position:
         """Drains, then waits until all is written to the database, even if it raises for a processor."""
-        try:
-            self.drain(timeout)
-        except tick.Halted:
-            self._applied(self.plant.end_of_day(timeout), timeout)
-            raise
-        return self._applied(self.plant.end_of_day(timeout), timeout)
+        failures = []
+        for processor in self.processors:
+            try:
+                processor.drain(timeout)
+            except tick.Error as error:
+                failures.append(error)
+        written = self._applied(self.plant.end_of_day(timeout), timeout)
+        if failures:
+            raise failures[0]
+        return written
 
     def _applied(self, position: tick.Position, timeout: Any) -> tick.Position:
         with self.connect() as client:

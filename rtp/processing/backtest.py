@@ -7,7 +7,6 @@ import contextlib
 import datetime as dt
 import math
 import os
-import pickle
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -181,7 +180,7 @@ def _as_builtins(modules: dict[str, Any]) -> Iterator[None]:
 @contextlib.contextmanager
 def _trial(dumped: bytes, options: Options, tables: Tables) -> Iterator[_Trial]:
     """The code is a copy, as in a live run, so that no state leaks from one backtest into the next."""
-    code: Code = pickle.loads(dumped)
+    code = Code.load(dumped, with_libraries=False)
     with _as_builtins(code.modules()):
         yield _Trial(
             Engine(code, lambda: tables, options.subscriptions, options.keep, options.reset, threading.Lock())

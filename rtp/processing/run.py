@@ -9,18 +9,16 @@ from __future__ import annotations
 import array
 import bisect
 import itertools
-import pickle
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from rtp.processing.checkpoints import Checkpoints
 from rtp.processing.engine import Engine, Output
-from rtp.queries.code import Code
+from rtp.queries.code import Code, version_of
 from tick.client.cursor import Cursor
 from tick.client.outbox import Outbox
 from tick.client.publisher import RECORD_BYTES
@@ -38,8 +36,8 @@ _LONGEST_BATCH = layout.MAX_RECORD_BYTES // 8  # in positions
 class Rebuild(Exception):
     """The state cannot be trusted, or lacks a date: commit, then start a new run."""
 
-    def __init__(self, date: int | None, drop_old_code: bool = False) -> None:
-        self.date, self.drop_old_code = date, drop_old_code
+    def __init__(self, date: int | None, old_code_failure: str | None = None) -> None:
+        self.date, self.old_code_failure = date, old_code_failure
 
 
 def notes_request(source: int) -> dict[str, Any]:
@@ -79,7 +77,7 @@ class Run:
         self._first_date = max(date for date, start in self._starts.items() if start <= self._origin)
         self._old_cuts, self._old_skips = array.array("q"), set(skipped or ())
         self._code = engine.code
-        self._dumps = {xxhash.xxh64_intdigest(dumped): dumped for dumped in old_code}
+        self._dumps = {version_of(dumped): dumped for dumped in old_code}
         self._loaded = {engine.code.version: engine.code}
         self._old_versions: deque[tuple[int, int]] = deque()  # each after the position that it ran up to
         self._uncut: list[tuple[int, str, Batch]] = []  # the start of a replayed batch
@@ -125,10 +123,10 @@ class Run:
         if not old or (version := old[0][1]) == self._code.version:
             return self._code
         if version in self._dumps and version not in self._loaded:
-            try:  # not by Code.load, which would put its libraries over the newest code's
-                self._loaded[version] = pickle.loads(self._dumps[version])
-            except Exception:
-                raise Rebuild(self._reopened, drop_old_code=True) from None
+            try:  # its libraries would go over the newest code's
+                self._loaded[version] = Code.load(self._dumps[version], with_libraries=False)
+            except Exception as error:
+                raise Rebuild(self._reopened, self._failure(error, end)) from None
         return self._loaded.get(version, self._code)
 
     def apply(self, end: int, records: memoryview) -> None:
@@ -261,7 +259,7 @@ class Run:
             output = call()
         except BaseException as error:  # exit() too
             if self.engine.code is not self._code:  # as when a file that it read is gone
-                raise Rebuild(self._reopened, drop_old_code=True) from None
+                raise Rebuild(self._reopened, self._failure(error, end)) from None
             self._on_failure(error, end)
             output, failed = [], True
         if live:
@@ -272,9 +270,11 @@ class Run:
         if failed and self.engine.touched:
             raise Rebuild(self._reopened)
 
+    def _failure(self, error: BaseException, end: int) -> str:
+        return f"failed at position {self._cursor.at(end)}: {''.join(traceback.format_exception(error))}"
+
     def _on_failure(self, error: BaseException, end: int) -> None:
-        cause = f"processor {self._name!r} failed at position {self._cursor.at(end)}: "
-        cause += "".join(traceback.format_exception(error))
+        cause = f"processor {self._name!r} {self._failure(error, end)}"
         if self._skipped is None:
             raise Halted(cause)
         self._skipped[end] = cause

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime as dt
 import functools
+import logging
 import math
 import sys
 import threading
@@ -53,6 +54,7 @@ class RtpService(QueryService):
         }
         self._skipped: dict[int, str] = {}
         self._reopened: int | None = None
+        self._rebuilt: str | None = None
         self._busy = threading.Lock()  # held while the user's functions run
         self._busy_since: float | None = None
         self._durable = 0, Position("", 0, 0)  # input whose output is synced, and a position after that
@@ -99,8 +101,10 @@ class RtpService(QueryService):
                 self._follow()
             except Rebuild as rebuild:
                 self._reopened = rebuild.date
-                if rebuild.drop_old_code:
+                if failure := rebuild.old_code_failure:
                     self._versions = self._versions[-1:]
+                    self._rebuilt = f"the state was rebuilt with the newest code, as older code {failure}"
+                    logging.getLogger("tick").warning("%s", self._rebuilt)
             except PositionLost:  # it ran ahead of a power loss; if the log is another, the next run says so
                 self._skipped.clear()
             except Error as error:
@@ -255,6 +259,7 @@ class RtpService(QueryService):
             "position": str(cursor.at(run.processed)),
             "lag": max(0, cursor.head - run.processed),
             "replaying": run.is_replaying,
+            "rebuilt": self._rebuilt,
             "rows": run.rows,
             "memory_bytes": run.engine.size_bytes,
             "paused": run.engine.size_bytes > self._options.budget_bytes,

@@ -146,9 +146,12 @@ def test_a_kill_after_new_code_changes_no_state_unless_the_old_code_fails(scene,
     processor.kill()
     processor.start()
     assert step(1) == 303
+    assert processor.status()["rebuilt"] is None
     needed.unlink()
     processor.restart()
     assert step(1) == 700
+    rebuilt = processor.status()["rebuilt"]
+    assert "newest code" in rebuilt and "FileNotFoundError" in rebuilt
 
 
 def test_old_code_that_no_longer_loads_does_not_stop_a_restart(scene, tmp_path):
@@ -169,6 +172,22 @@ def test_old_code_that_no_longer_loads_does_not_stop_a_restart(scene, tmp_path):
     processor.restart()
     scene.publish(2)
     assert scene.emitted() == [101, 203]
+    assert "FileNotFoundError" in processor.status()["rebuilt"]
+
+
+def test_end_of_day_drains_the_processors_after_a_halted_one(scene):
+    output = scene.output
+
+    def copy_slowly(table, data, ctx):
+        time.sleep(1)
+        ctx.emit(output, data)
+
+    scene.processor(post_processor=lambda table, data: 1 / 0)
+    scene.processor("slow", post_processor=copy_slowly)
+    scene.publish(1)
+    with pytest.raises(tick.Halted, match="ZeroDivisionError"):
+        scene.stack.end_of_day()
+    assert scene.stack.database().select(output)["n"].to_pylist() == [1]
 
 
 def test_a_stack_replaces_a_processor_by_name_and_writes_its_day_past_a_halted_one(scene):
@@ -205,6 +224,7 @@ def test_a_fault_halts_it_visibly_and_new_code_resumes_it(scene, fault):
         status = processor.status()
         assert not status["healthy"] and "Traceback" in status["error"] and "at position" in status["error"]
         if fault == "raises":
+            assert 'raise ValueError("a bad tick")' in status["error"]
             processor.restart()
     processor.post_processor(totals(output))
     assert scene.emitted() == [101, 203]

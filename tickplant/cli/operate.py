@@ -117,18 +117,18 @@ def eod(
 
     project = load(config)
     with tick.Control(project.address("plant"), key=key) as plant:
-        try:
-            for name in project.processors:
+        behind = []
+        for name in project.processors:
+            try:
                 with rtp.connect(project.address(name), key=key) as processor:
                     processor.drain(timeout)
-            behind = None
-        except tick.Error as error:  # the ticks are still worth writing
-            behind = f"the ticks are written, but not all that processor {name!r} makes of them: {error}"
+            except tick.Error as error:  # the rest is still worth writing
+                behind.append(f"not all that processor {name!r} makes of them: {error}")
         position = plant.end_of_day(timeout)
     with rtp.connect(project.address("rdb"), key=key) as rdb:
         rdb.wait(position, timeout)
     if behind:
-        raise tick.Error(behind)
+        raise tick.Error("the ticks are written, but " + "\nand ".join(behind))
     print(f"Written to {project.database_path}, through position {position}")
 
 
