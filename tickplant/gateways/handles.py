@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from tick.errors import DataError
 from tick.net.keys import Key, KeyPath
@@ -44,7 +45,8 @@ class KdbListener(TcpProcess):
     """Takes `.u.upd` from kdb+ feed handlers and `.u.sub` from subscribers. It evaluates no q.
 
     `users` is the file of named users, who keep their rights, or a dict of names and passwords, who all
-    have the rights of `key`. `zone` is for times of day.
+    have the rights of `key`. `zone` is for times of day. `on_status` is called in its process with each
+    new status, since its port gives none.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class KdbListener(TcpProcess):
         host: str = LOOPBACK,
         key: Key | KeyPath | None = None,
         certificate: str | os.PathLike[str] | None = None,
+        on_status: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
         self._require("aiokdb", "kdb")
         time_zone(zone)
@@ -68,7 +71,7 @@ class KdbListener(TcpProcess):
                 "users must be a users file, or a dict of names and passwords, none of them empty"
             )
         super().__init__(port, host, key, None if isinstance(users, Mapping) else users, certificate)
-        self._options = (self._certificate, tickerplant, passwords, zone)
+        self._options = (self._certificate, tickerplant, passwords, zone, on_status)
 
     def _service(self) -> Callable[[Listen], Service]:
         options = self._options

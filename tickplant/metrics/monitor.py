@@ -103,7 +103,9 @@ class Monitor:
 
     def _complete(self, name: str, answer: Status) -> Status:
         project, record = self._project, records.read(self._project, name)
-        status = {"error": None, **record.get("status", {}), **answer}
+        status: Status = {"error": None, **answer}
+        if name == "kdb" and answer["healthy"]:
+            status |= records.kdb_status(project)
         status |= {"name": name, "kind": project.kind(name), "address": project.address(name)}
         status |= {"source": project.source(name), "restarts": record.get("restarts"), "pid": None}
         if not status["healthy"]:

@@ -29,6 +29,7 @@ METRICS = [
     ("records_total", "records", "Records logged, or kdb+ updates taken"),
     ("duplicates_total", "duplicates", "Records sent again, and not logged again"),
     ("refusals_total", "refusals", "Logins, records and requests refused"),
+    ("dropped_total", "dropped", "Async calls that the kdb+ listener dropped"),
     ("syncs_total", "syncs", "Syncs of the log"),
     ("sync_seconds_total", "sync_seconds", "Time spent syncing the log"),
     ("deliveries_total", "deliveries", "Deliveries made by the chain"),

@@ -71,7 +71,7 @@ class SchedulerService(QueryService):
 
     def work(self) -> None:
         watch, engine = self._watch, self._engine
-        chores = dict.fromkeys([watch.processes, watch.feeds, watch.loads], _WATCH_S)
+        chores = dict.fromkeys([watch.processes, watch.kdb_drops, watch.feeds, watch.loads], _WATCH_S)
         for chore in (chores | dict.fromkeys([self._note_written, engine.outbox.deliver], _SCAN_S)).items():
             threading.Thread(target=self._repeat, args=chore, daemon=True).start()
         scan_due = time.monotonic() + _SCAN_S

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tick.errors import DataError
 from tick.values.schema import check_name
@@ -14,6 +15,7 @@ from tickplant.alerts.config import AlertsConfig
 from tickplant.alerts.outbox import Outbox
 from tickplant.scheduling.config import FolderConfig, SchedulerConfig
 from tickplant.scheduling.folder import OPERATOR, Folder, OperatorChecks
+from tickplant.supervisor import records
 
 if TYPE_CHECKING:
     from tickplant.config.project import Project
@@ -35,6 +37,7 @@ class Setup:
     watched: dict[str, str] = field(default_factory=dict)
     key: Path | None = None
     clock: Callable[[], int] = time.time_ns
+    kdb_status: Callable[[], dict[str, Any]] = dict
 
     def __post_init__(self) -> None:
         for user, settings in self.jobs.items():
@@ -57,6 +60,7 @@ class Setup:
             project.address("plant"),
             project.address("rdb"),
             {name: project.address(name) for name in watched},
+            kdb_status=functools.partial(records.kdb_status, project),
         )
 
     @property

@@ -64,6 +64,10 @@ class Watch:
                 state = "has halted" if status.get("halted") else "is not well"
                 self._outbox.report(f"process {name}", {state: str(status["error"])}, f"{name} {state}")
 
+    def kdb_drops(self) -> None:
+        fault = self._setup.kdb_status().get("error")
+        self._outbox.report("kdb drops", {"dropped": fault} if fault else {}, "kdb has dropped updates")
+
     def feeds(self) -> None:
         rules = read_rules(self._setup.checks) if self._setup.checks else []
         live = [rule for rule in rules if isinstance(rule, Rule) and is_live(rule)]

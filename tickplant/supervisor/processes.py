@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ import tickplant
 from tick.process.handle import Process
 from tick.values.schema import suggest
 from tickplant.config import Project, sections
+from tickplant.supervisor import records
 
 
 def build(project: Project, name: str) -> Process:
@@ -34,7 +36,8 @@ def build(project: Project, name: str) -> Process:
     if kind == "gateway":
         return tickplant.Gateway(tickerplant=plant, **access)
     if kind == "kdb":
-        return tickplant.KdbListener(tickerplant=plant, zone=section.zone, **access)
+        on_status = functools.partial(records.write_kdb_status, project)
+        return tickplant.KdbListener(tickerplant=plant, zone=section.zone, on_status=on_status, **access)
     if kind == "console":
         from tickplant.console.handle import Console
 

@@ -17,6 +17,7 @@ from tick.errors import Error
 from tickplant.config import Project
 
 SUPERVISOR = ".supervisor"  # no process's name starts with a dot
+_KDB_STATUS = ".kdb-status"
 RECORD_FORMAT = 1
 
 
@@ -50,6 +51,17 @@ def read(project: Project, name: str) -> dict[str, Any]:
 def remove(project: Project, name: str) -> None:
     with contextlib.suppress(OSError):
         _path(project, name).unlink()
+
+
+def write_kdb_status(project: Project, status: dict[str, Any]) -> None:
+    """From the listener's own process, which has no port on which to give it."""
+    write(project, _KDB_STATUS, os.getpid(), status=status)
+
+
+def kdb_status(project: Project) -> dict[str, Any]:
+    """Empty unless the listener is running on this machine."""
+    record = read(project, _KDB_STATUS)
+    return record["status"] if process_of(record) else {}
 
 
 def process_of(record: dict[str, Any]) -> psutil.Process | None:

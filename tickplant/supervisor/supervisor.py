@@ -57,8 +57,6 @@ class Child:
         process = self.process
         pid = process.pid if process.running else None
         record: dict[str, Any] = {"pid": pid, "restarts": self._restarts, "error": error}
-        if self.name == "kdb" and process.running:  # it has no port on which to give its counters
-            record["status"] = process.status()
         if record != self._recorded:
             self._recorded = record
             records.write(self.project, self.name, **record)

@@ -15,7 +15,7 @@ from aiokdb.compress import compress
 from aiokdb.extras import ktnf, ktni, ktns
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kola.exceptions import KolaAuthError, KolaError
+from kola.exceptions import KolaAuthError
 
 import tick
 import tickplant
@@ -160,15 +160,6 @@ def test_a_bad_call_gets_a_q_error_and_the_connection_goes_on(raw, logged, messa
     assert error.t == K.KRR and cause in error.aS()
     assert q.d9(raw.ask(q.b9(q.cv(""), SYNC))) == q.kNil
     assert len(logged("open", "KBAD")) == len(logged("trade", "KBAD")) == 0
-
-
-def test_a_refused_async_update_fails_the_next_sync_call(client, logged):
-    for value in (1, 1.5, 2):
-        client.asyn(".u.upd", "open", ["ASYNC", value])
-    with pytest.raises(KolaError, match=r"1 earlier async.*takes int64"):
-        client.sync("::")
-    client.sync("::")
-    assert logged("open", "ASYNC")["n"].to_pylist() == [1, 2]
 
 
 def test_a_message_over_the_limit_ends_the_connection_unread(raw):

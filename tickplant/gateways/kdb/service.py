@@ -9,7 +9,9 @@ import logging
 import re
 import socket
 import ssl
+import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +31,7 @@ from tickplant.gateways.tcp import Port
 _MAX_LOGIN_BYTES = 1_024
 _CAPABILITY = 3  # timestamps and guids, in messages under 2 GB
 _NAP_S, _SUBSCRIBED_NAP_S, _DRAIN_S = 0.25, 0.05, 5
+_FAULT_LASTS_S = 3_600
 _SYNC, _RESPONSE = int(MessageType.SYNC), int(MessageType.RESPONSE)
 # The texts that stock subscribers send. They are recognised, never evaluated.
 _SUB_TEXT = re.compile(r"\.u\.sub\[`(\w*);(?:enlist)?((?:`[\w.:/]*)+)\];?")
@@ -36,9 +39,31 @@ _RDB_TEXT = "(.u.sub[`;`];`.u`i`L)"
 _log = logging.getLogger("tick")
 
 
+class Drops:
+    """Async calls that were refused. Their feed may never ask, so the operator must be told."""
+
+    def __init__(self) -> None:
+        self.count, self._last, self._fault_ends_s = 0, "", float("-inf")
+
+    def note(self, cause: str, now_s: float) -> None:
+        self.count += 1
+        self._last, self._fault_ends_s = cause, now_s + _FAULT_LASTS_S
+
+    def fault(self, now_s: float) -> str | None:
+        if now_s >= self._fault_ends_s:
+            return None
+        return f"async calls dropped: {self.count:,}; the last, from {self._last}"
+
+
 class KdbService:
     def __init__(
-        self, listen: Listen, certificate: str | None, tickerplant: str, passwords: dict[str, str], zone: str
+        self,
+        listen: Listen,
+        certificate: str | None,
+        tickerplant: str,
+        passwords: dict[str, str],
+        zone: str,
+        on_status: Callable[[dict[str, Any]], Any] | None,
     ) -> None:
         self._gate, self._passwords = Gate(listen.key, listen.users), passwords
         self.tickerplant, self.zone = tickerplant, zone
@@ -47,9 +72,18 @@ class KdbService:
         self.updates = self.refusals = 0
         self._last_refusal: str | None = None
         self._log_due = 0.0
+        self._drops, self._on_status = Drops(), on_status
 
     def serve(self) -> None:
+        threading.Thread(target=self._tell_status, daemon=True).start()
         self._port.serve(self._talk, lambda: self.stopping)
+
+    def _tell_status(self) -> None:
+        told = None
+        while self._on_status:
+            if (status := self.status()) != told:
+                self._on_status(told := status)
+            time.sleep(_NAP_S)
 
     def _talk(self, peer: socket.socket) -> None:
         who = "a login"
@@ -60,6 +94,8 @@ class KdbService:
                     client.run()
         except tick.Error as error:
             self.note_refusal(who, error)
+            if isinstance(error, tick.Unacknowledged):
+                self.note_drop(who, error)
 
     def _log_in(self, peer: socket.socket) -> Login | None:
         """The greeting is `name:password`, a capability byte and a zero. A refusal is a closed socket."""
@@ -87,9 +123,21 @@ class KdbService:
             self._log_due = time.monotonic() + 1
             _log.error("refusal %d, of %s", self.refusals, self._last_refusal)
 
+    def note_drop(self, who: str, error: tick.Error) -> None:
+        self._drops.note(f"{who}: {error}", time.monotonic())
+
     def status(self) -> dict[str, Any]:
-        counts = {"clients": len(self._port.threads), "records": self.updates, "refusals": self.refusals}
-        return {"role": "kdb", "healthy": True, "error": None, "last_refusal": self._last_refusal, **counts}
+        fault = self._drops.fault(time.monotonic())
+        return {
+            "role": "kdb",
+            "healthy": not fault,
+            "error": fault,
+            "clients": len(self._port.threads),
+            "records": self.updates,
+            "refusals": self.refusals,
+            "last_refusal": self._last_refusal,
+            "dropped": self._drops.count,
+        }
 
 
 class Client:
@@ -137,6 +185,10 @@ class Client:
             while len(received) >= HEADER_BYTES and len(received) >= (size := message_size(received[:8])):
                 calls.append((received[1], _decoded(bytes(received[:size]))))
                 del received[:size]
+        except tick.DataError as error:  # a size that ends the connection
+            if received[1] == MessageType.ASYNC:
+                self._service.note_drop(self._login.user.name, error)
+            raise
         finally:
             for message_type, call in calls:
                 if message_type == _SYNC:
@@ -149,6 +201,7 @@ class Client:
             self._carry_out(call)
         except (tick.DataError, tick.NotAuthorised) as error:
             self._service.note_refusal(self._login.user.name, error)
+            self._service.note_drop(self._login.user.name, error)
             self._first_untold = self._first_untold if self._untold else str(error)
             self._untold += 1
 
