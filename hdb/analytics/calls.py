@@ -97,7 +97,7 @@ class _Call:
             if columns is None
             else texts([on, *by, *texts(columns, "columns")], "columns")
         )
-        join = Join(kernel, reach, on, by, right_columns)
+        join = Join(kernel, reach, on, by, right_columns, {})
         shared = {
             key: values
             for key, values in self.where.values.items()
@@ -220,14 +220,21 @@ class Analytics:
         names = call.columns(call.table, "on", "bid", "ask")
         kernel: Kernel = functools.partial(kernels.quote_stats, **call.options)
 
+        by = key_names(call.options["by"])
+        dated = call.table.info.method == "partitioned" and "date" not in by
+
         def task(table: Table, dates: Dates, where: Where) -> pa.Table:
+            if len(dates) > 1:
+                return kernel(table.read_dates(dates, ["date", *names], where), by=["date", *by])
             [date], stats = dates, kernel(table.read_for_kernel(dates, names, where))
-            if table.info.method != "partitioned" or "date" in stats.column_names:
+            if not dated or "date" in stats.column_names:
                 return stats
             stats = stats.add_column(0, "date", pa.repeat(pa.scalar(date, TYPES["date"]), len(stats)))
             return stats if date else stats.slice(0, 0)
 
-        return pa.concat_tables(call.each(task))
+        # With no key, even a date with no selected rows has its row, so it needs a call of its own.
+        together = by and dated and "date" not in call.table.schema.names
+        return pa.concat_tables(call.each(task, [call.table] if together else []))
 
     def contains(self, table: str, column: str, needle: str, columns: Any = None, **options: Any) -> pa.Table:
         """The rows whose `column` holds `needle`."""

@@ -37,6 +37,9 @@ class Join(NamedTuple):
     on: str
     by: list[str]
     right_columns: list[str]
+    absent: dict[
+        str, dt.date
+    ]  # a key that has no row up to that date, so that history is searched for it once
 
     def of_dates(self, left: pa.Table, span: Span, right: Table, where: Where) -> pa.Table:
         """`where` is the test of symbols that the left rows passed, if the right ones must pass it too."""
@@ -90,13 +93,31 @@ class Join(NamedTuple):
         earliest, least, most, latest = reach.bounds(first, last)
         keys = {key: left[key].cast(pa.large_string()).unique().drop_null().to_pylist()}
         if reach.before:
-            times = earliest, clamped(least - 1)
-            found.append(project(right.edges(span, Where(keys, {"time": times}), True, key), columns))
+            found += self._last_before(right, span, keys[key], (earliest, clamped(least - 1)))
         within = Where(keys, {"time": (least, most)})
         found += [right.read(date, columns, within) for date in right.dates(span, (least, most))]
         if reach.after:
             times = clamped(most + 1), latest
             found.append(project(right.edges(span, Where(keys, {"time": times}), False, key), columns))
+        return found
+
+    def _last_before(
+        self, right: Table, span: Span, keys: list[str], times: tuple[int, int]
+    ) -> list[pa.Table]:
+        key, searches = self.by[0], [(span, keys)]
+        until = span.last if span.first is None else None
+        if until and (known := list(self.absent.keys() & keys)):
+            since = min(self.absent[name] for name in known) + _DAY
+            searches = [(span, list(set(keys).difference(known))), (Span(since, until), known)]
+        found = [
+            project(right.edges(dates, Where({key: names}, {"time": times}), True, key), self.right_columns)
+            for dates, names in searches
+            if names
+        ]
+        saw_every_row = times[0] == EARLIEST and right.time_range(span)[1] <= times[1]
+        if until and saw_every_row and sum(map(len, found)) < len(keys):
+            missing = set(keys).difference(*(rows[key].to_pylist() for rows in found))
+            self.absent.update(dict.fromkeys(missing, until))
         return found
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hdb.kernels.columns.keys import combine
 from hdb.kernels.columns.source import Source, time_scale
@@ -14,7 +16,8 @@ from hdb.kernels.joins.pairing import Pairing
 from hdb.kernels.runtime.loops import EARLIEST, LATEST, clamped
 from hdb.queries.arguments import Span
 from hdb.queries.table import ALL_TIME, Table
-from hdb.storage.piece import Where, is_timed
+from hdb.storage.piece import EVERYTHING, Where, is_timed
+from tick.values.schema import TYPES
 from tick.values.tables import is_text
 
 
@@ -43,7 +46,7 @@ class Walk:
         source = Source(left, "left")
         times = numbers(_clock(source, on).drop_null())
         examples = _row_of_each_key(source, by)
-        self._keys = left.select(by or [0]).take(examples if len(times) else examples[:0])
+        self._keys = left.select(by or [on]).take(examples if len(times) else examples[:0])
         self._bounds = reach.bounds(int(times.min(initial=LATEST)), int(times.max(initial=EARLIEST)))
 
     def rows(self, right: Table, span: Span, columns: list[str], where: Where) -> list[pa.Table]:
@@ -60,6 +63,8 @@ class Walk:
             unsettled = self._keys.filter((before <= high) & (low <= after))
             if not len(unsettled):
                 break
+            if not len(unsettled := _listed(unsettled, self._by, right, date)):
+                continue
             rows = right.read(date, columns, where.intersection(_only(unsettled, self._by, right)))
             source = Source(rows, "right")
             clock = _clock(source, self._on)
@@ -101,6 +106,20 @@ def _row_of_each_key(source: Source, by: list[str]) -> np.ndarray:
     rows = np.full(count + 1, -1)
     rows[codes] = np.arange(len(codes))
     return rows[:count][rows[:count] >= 0]
+
+
+def _listed(keys: pa.Table, by: list[str], right: Table, date: dt.date | None) -> pa.Table:
+    """Less those with a symbol that the date lacks, such as a venue that never quotes. It reads no row."""
+    names = [
+        f.name
+        for f in right.schema
+        if f.name in by and is_text(keys[f.name].type) and f.type == TYPES["symbol"]
+    ]
+    pieces = list(right.scan(date, names, EVERYTHING)) if names else []
+    for name in names:
+        labels = [chunk.dictionary for piece in pieces for chunk in piece[name].chunks]
+        keys = keys.filter(pc.is_in(keys[name].cast(pa.string()), pa.chunked_array(labels, pa.string())))
+    return keys
 
 
 def _only(keys: pa.Table, by: list[str], right: Table) -> Where:

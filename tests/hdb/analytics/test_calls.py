@@ -1,7 +1,9 @@
 import datetime as dt
+import itertools
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 
 import hdb
 import tick
+from hdb.storage.part import Part
 
 DATES = [dt.date(2026, 1, day) for day in range(5, 10)]
 SYMS = ["A", "B", "C", "D", "E", "F"]
@@ -162,6 +165,28 @@ def test_a_join_on_another_clock_finds_a_row_from_many_dates_before(db):
     ]
     counted = db.window_join("deal", "rate", (-25, 15), {"n": ("count", "rate")}, **options)
     assert counted["n"].to_pylist() == [1, 1, 1, 0]
+
+
+def test_a_key_that_is_never_quoted_costs_no_search_of_all_history_for_each_date(db, monkeypatch):
+    def rows(ticks, venue):
+        days, syms = zip(*ticks, strict=True)
+        dates = [DATES[0] + dt.timedelta(day) for day in days]
+        venues = pa.array([venue] * len(days)).dictionary_encode()
+        return pa.table(
+            {"date": dates, "time": pa.array(days, TIME), "sym": syms, "venue": venues, "day": days}
+        )
+
+    db.save("quote", rows([*((day, "A") for day in range(30)), (10, "LATE")], "N"))
+    db.save("trade", rows(itertools.product(range(30), ["A", "LATE", "NEVER"]), "D"))
+    monkeypatch.setattr("hdb.analytics.calls._RUN_ROWS", 0)
+    matched = db.asof_join("trade", "quote")["day_right"].to_pylist()
+    assert matched == [found for day in range(30) for found in (day, 10 if day >= 10 else None, None)]
+    with mock.patch.object(Part, "edges", autospec=True, side_effect=Part.edges) as searches:
+        db.asof_join("trade", "quote", syms="NEVER")
+    assert searches.call_count < 60
+    with mock.patch.object(Part, "_runs", autospec=True, side_effect=Part._runs) as reads:
+        assert db.asof_join("trade", "quote", by=["sym", "venue"])["day_right"].null_count == 90
+    assert not reads.called
 
 
 def test_quote_statistics_are_given_for_each_date(market):

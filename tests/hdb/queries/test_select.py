@@ -144,3 +144,9 @@ def test_tables_outside_only_do_not_exist(db, capture, trades):
     for query in (snapshot.select, snapshot.last, snapshot.schema, snapshot.dates, snapshot.describe):
         with pytest.raises(tick.DataError, match=r"there is no table 'secret'; there is trade$"):
             query("secret")
+
+
+def test_last_looks_in_every_part_of_a_table_with_no_times(db):
+    for date, syms in (("2026-01-05", ["A", "B"]), ("2026-01-06", ["B"])):
+        db.save("rating", pa.table({"sym": syms, "given": [date] * len(syms)}), date=date)
+    assert db.last("rating")["given"].to_pylist() == ["2026-01-05", "2026-01-06"]
