@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import mmap
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 _MAP_FROM_BYTES = 1 << 20
+_WARM_BYTES = 4 << 20
+_MADV_POPULATE_WRITE = 23
 
 
 class Growing:
@@ -34,6 +41,9 @@ class Growing:
         if self.count > len(self._array):
             old, self._array = self._array, _reserve(self.count, self._array.dtype)
             self._array[:start] = old[:start]
+        step = _WARM_BYTES // self._array.itemsize
+        if self.count >= 8 * step and start // step < self.count // step and sys.platform == "linux":
+            _warmer(os.getpid()).submit(_warm, self._array[(self.count // step + 1) * step :][:step])
         return self._array[start : self.count]
 
     def append(self, values: np.ndarray) -> None:
@@ -44,6 +54,18 @@ class Growing:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_array": self.values, "count": self.count}
+
+
+@functools.cache
+def _warmer(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork has no threads."""
+    return ThreadPoolExecutor(1, "warm pages")
+
+
+def _warm(values: np.ndarray) -> None:
+    """Has the system supply the pages, which takes longer than filling them. It changes no value."""
+    address, size = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(values.nbytes)
+    ctypes.CDLL(None).madvise(address, size, _MADV_POPULATE_WRITE)
 
 
 def _reserve(count: int, dtype: np.dtype[Any]) -> np.ndarray:
