@@ -79,7 +79,7 @@ def _take(rows: pa.Table, places: np.ndarray) -> pa.Table:
 def one_per_key(candidates: Sequence[pa.Table], key: str, last: bool) -> pa.Table:
     """Of what `edges` gave, oldest first and with one schema, each key's last (or first) row, by key."""
     rows = pa.concat_tables(candidates).combine_chunks()
-    if not len(rows) or is_rising(rows[key].chunk(0)):
+    if not len(rows) or (len(candidates) == 1 and is_rising(rows[key].chunk(0))):
         return rows
     [batch] = rows.to_batches()
     places, labels = _edge_rows(batch, key, last)

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hdb.kernels.columns.gather import take
 from hdb.kernels.columns.keys import NULL, encode
-from hdb.kernels.columns.views import from_numbers, whole
-from hdb.kernels.runtime.pool import SPAN_ROWS, run
+from hdb.kernels.columns.views import from_numbers, numbers, whole
+from hdb.kernels.runtime.loops import Int32s, OutInt32s, at, loop
+from hdb.kernels.runtime.pool import SPAN_ROWS, over, run
 from tick.values.tables import to_arrow
 
 
@@ -32,16 +34,28 @@ def as_table(data: Any) -> pa.Table:
     return to_arrow(data)
 
 
+@loop
+def _flag(codes: Int32s, flags: OutInt32s) -> None:
+    for code in codes:
+        flags[at(code)] = 1
+
+
 def _polars_column(polars: Any, column: Any) -> pa.Array | pa.ChunkedArray:
     """polars renumbers a categorical column as it exports it, on one thread; its own codes mostly serve."""
     if column.dtype != polars.Categorical:
         return pa.chunked_array(column)
     physical = column.to_physical()
     indices, categories = pa.chunked_array(physical), (physical.max() or 0) + 1
-    if categories < len(column) // 16 and not indices.null_count:
-        used = from_numbers(np.arange(categories), pa.int64())
-    else:
+    if indices.null_count or categories > 4 * len(column) or physical.dtype != polars.UInt32:
         codes, used = encode(indices)
         indices = from_numbers(codes, pa.int32(), codes != NULL)
+    elif categories < len(column) // 16:
+        used = np.arange(categories)
+    else:  # the categories are shared by every frame, so most may be of no use here
+        codes, ranks = numbers(indices).view(np.int32), np.zeros(categories, np.int32)
+        over(len(codes), lambda start, stop: _flag(codes[start:stop], ranks))
+        used = np.flatnonzero(ranks.astype(bool))
+        ranks[used] = np.arange(len(used))
+        indices = from_numbers(take(ranks, codes), pa.int32())
     labels = polars.Series(used).cast(physical.dtype).cat.to(column.dtype).cast(polars.String).to_arrow()
     return pa.DictionaryArray.from_arrays(whole(indices), labels, safe=False)

@@ -46,7 +46,7 @@ def test_any_kind_of_column_is_searched(make):
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
 @pytest.mark.parametrize("length", [1, 3, 4, 6, 7, 13, 24, 25, 60])
 def test_every_density_of_matches_agrees_with_python(kind, length):
-    """Stretches of many, few and no matches, in short and long rows, so that each route follows each other."""
+    """Stretches of many, few and no matches, in short and long rows, so that every route is taken."""
     random, needle, rows = np.random.default_rng(length), ("aBcab" * 12)[:length], []
     near_misses = [needle[:place] + "_" + needle[place + 1 :] for place in range(length)]
     for share in random.choice([0, 0.001, 0.3], 12):
