@@ -145,7 +145,6 @@ def batches(scale):
         with capture() as timed:
             timed((("trade", batch) for batch in sent[:10]), 10 * size)
             ours = timed((("trade", batch) for batch in sent), len(sent) * size)
-        sent = sent[: len(sent) // 3]
         rows, depth = len(sent) * size, max(10, 100_000 // size)
         rates = {
             fsync: redis_rate(
