@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tick
+from rtp.intraday.buffers import Growing
 from rtp.intraday.table import Intraday
 from tests.tick.streams import ALLOWED, ENCODERS, KNOWN, NOON, TABLES, record_of
 from tick.log.selection import Selection
@@ -130,6 +131,13 @@ def test_growing_columns_hold_what_was_appended(batches):
         assert dict(zip(live.rows["sym"].chunk(0).dictionary.to_pylist(), live.last, strict=True)) == latest
 
 
+def test_a_large_column_is_unchanged_by_having_its_pages_fetched_ahead():
+    column, values = Growing(np.int64), np.arange(6_000_000)
+    for piece in np.array_split(values, 100):
+        column.append(piece)
+    assert np.array_equal(column.values, values)
+
+
 def test_a_lone_row_packs_as_the_general_way_does():
     encoder = ENCODERS["trade"]
     assert encoder.pack_lone_row(2, 1, encoder.check_row(("AB", 1.5, 7))) == record_of(
@@ -196,6 +204,12 @@ def test_stamps_rise_from_row_to_row_across_tables():
         (
             pa.table({"sym": pa.array([b"\xff"]).view(pa.string()), "price": [1.5], "size": [1]}),
             "column 'sym'",
+        ),
+        (
+            pa.table(
+                {"sym": pa.array([b"\xff"] * 300).view(pa.string()), "price": [1.5] * 300, "size": [1] * 300}
+            ),
+            "column 'sym'.*UTF8",
         ),
         (
             pa.table({"sym": ["A"], "price": ["1.5"], "size": [1]}),

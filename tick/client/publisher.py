@@ -11,7 +11,7 @@ import select
 import sys
 import threading
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Self
 
 import zmq
@@ -30,6 +30,7 @@ RECORD_BYTES = 1 << 20
 # After a send, rows gather for a time that grows with the rate: a record costs as much as 100 rows.
 _LEAST_HOLD_S, _HOLD_PER_ROW_S, _MOST_HOLD_S = 50e-6, 4e-6, 2e-3
 _BUSY_NAP_S, _RECONNECTING_NAP_S, _IDLE_NAP_S = 1e-3, 0.02, 0.25
+_MOST_DEFERRED_S = 0.05
 _WHOLE = -1  # in a mark: every row of that sequence number is logged
 _DEFAULT: Any = object()
 _open: set[Publisher] = set()
@@ -168,7 +169,7 @@ class Publisher:
     def _add_piece(self, lane: Lane, columns: list[Cells]) -> None:
         if columns[0].values:
             self._draft.add(lane, columns)
-        if monotonic() >= self._send_due or self._draft.column_bytes >= RECORD_BYTES // 2:
+        if monotonic() >= self._send_due or self._draft.column_bytes >= RECORD_BYTES // 4:
             self._send_draft()
         else:
             self._watch()
@@ -229,10 +230,13 @@ class Publisher:
 
     def _tend(self) -> None:
         """Sends the last rows of a burst, takes acknowledgements and reconnects."""
-        nap_s, busy_until = _IDLE_NAP_S, 0.0
+        nap_s, busy_until, now = _IDLE_NAP_S, 0.0, 0.0
         while True:
             self._wake.wait(nap_s)
-            with self._lock:
+            # To queue for the lock would cost a busy caller a system call at each release.
+            while not self._lock.acquire(blocking=monotonic() > now + _MOST_DEFERRED_S):
+                sleep(_MOST_HOLD_S)
+            try:
                 if self._ended:
                     return
                 self._wake.clear()
@@ -246,6 +250,8 @@ class Publisher:
                 nap_s = _IDLE_NAP_S if outbox.ready else _RECONNECTING_NAP_S
                 if self._watched or (outbox.unsent and outbox.ready):
                     nap_s = min(_BUSY_NAP_S, max(0, self._send_due - now)) if self._order else _BUSY_NAP_S
+            finally:
+                self._lock.release()
 
     def _wait(self, done: Callable[[], bool], timeout: Any, what: str) -> None:
         """Leaves the lock free meanwhile, so that other threads can publish."""

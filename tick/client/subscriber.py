@@ -132,7 +132,7 @@ class Subscriber:
 
     def _decode(self, stretch: tuple[int, int, memoryview], items: deque[Item]) -> None:
         _, end, records = stretch
-        tables = self._wanted if self._cursor.tables is self._known else self._tables()
+        tables = self._tables()
         while records:
             fields = _unpack_header(records)
             record, records = records[: fields[1]], records[fields[1] or len(records) :]

@@ -140,17 +140,21 @@ class Encoder:
         if (at := schema.get_field_index(name)) < 0:
             return lambda _, count: _absent(name, kind, count)
         width, is_ready = DTYPES[kind].itemsize, schema.field(at).type in _READY_TYPES[kind]
+        is_plain_symbol = kind == "symbol" and is_ready and not pa.types.is_dictionary(schema.field(at).type)
 
         def convert(batch: pa.RecordBatch, count: int) -> Cells:
+            try:
+                if is_plain_symbol and count <= _FEW_SYMBOLS:
+                    return scalars.pack_symbols(batch.column(at).to_pylist())
+            except (TypeError, ValueError):
+                pass  # the long way names the cause
             return self._from_arrow(name, kind, batch.column(at))
 
         def copy(batch: pa.RecordBatch, count: int) -> Cells:
             values = batch.column(at)
             if values.null_count:
                 return convert(batch, count)
-            column = Cells(
-                values.buffers()[1].slice(values.offset * width, count * width).to_pybytes(), width
-            )
+            column = cells.from_fixed(values, width)
             return self._checked(name, column) if name == "time" else column
 
         return copy if is_ready and kind not in ("symbol", "string", "bool") else convert
@@ -198,7 +202,7 @@ class Encoder:
     def _from_python(self, name: str, kind: str, values: Sequence[Any]) -> Cells:
         try:
             if kind == "symbol":
-                return scalars.pack(kind, list(map(scalars.padded_symbols.__getitem__, values)))
+                return scalars.pack_symbols(values)
             if kind == "float64" and set(map(type, values)) == {float}:
                 return scalars.pack(kind, values)
             limit = scalars.INTEGER_LIMITS.get(kind)
@@ -212,16 +216,9 @@ class Encoder:
         if not isinstance(values, pa.Array) or values.type not in _READY_TYPES[kind]:
             values = self._cast(name, kind, values)
         try:
-            if (
-                kind == "symbol"
-                and len(values) <= _FEW_SYMBOLS
-                and not isinstance(values, pa.DictionaryArray)
-            ):
-                return self._from_python(name, kind, values.to_pylist())
             column = cells.from_arrow(values, kind)
         except (ValueError, pa.ArrowException) as error:
-            named = str(error).startswith("table ")
-            raise DataError(str(error) if named else f"{self.table.where(name)}: {error}") from None
+            raise DataError(f"{self.table.where(name)}: {error}") from None
         return self._checked(name, column) if name in ("time", "sym") else column
 
     def _cast(self, name: str, kind: str, values: Any) -> pa.Array:
@@ -238,7 +235,7 @@ class Encoder:
             raise DataError(f"{self.table.where(name)} may not be null")
         if name == "time":
             values = np.frombuffer(column.values, np.int64)
-            earliest, latest = values[values.argmin()], values[values.argmax()]  # quicker than min and max
+            earliest, latest = values.item(values.argmin()), values.item(values.argmax())  # beats min and max
             if earliest < layout.EARLIEST_TIME or latest >= layout.LATEST_TIME:
                 for extreme in (earliest, latest):
                     self._converters[name](None if extreme == layout.STAMP_ME else extreme)
@@ -267,7 +264,10 @@ def _text_sizes(columns: Sequence[Cells]) -> np.ndarray:
 
 
 def size_bytes(columns: Sequence[Cells]) -> int:
-    return sum([len(column[0]) + len(column[3] or b"") for column in columns])
+    size = 0
+    for values, _, _, text in columns:
+        size += len(values) + len(text) if text else len(values)
+    return size
 
 
 def split(columns: list[Cells], piece_bytes: int) -> Iterator[list[Cells]]:

@@ -147,6 +147,15 @@ def _pack_present(kind: str, values: Sequence[Any]) -> Cells:
         return Cells(bytes(values), 1)
     if kind != "symbol":
         return Cells(struct.pack(f"{len(values)}{STRUCT_CODES[kind]}", *values), DTYPES[kind].itemsize)
+    return _joined_symbols(values)
+
+
+def pack_symbols(symbols: Sequence[Any]) -> Cells:
+    """From text. Anything else, a null included, raises TypeError or ValueError."""
+    return _joined_symbols(list(map(padded_symbols.__getitem__, symbols)))
+
+
+def _joined_symbols(values: Sequence[bytes]) -> Cells:
     joined = b"".join(values)
     if len(joined) == 8 * len(values):
         return Cells(joined, 8)

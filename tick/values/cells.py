@@ -107,9 +107,13 @@ def from_arrow(array: pa.Array, kind: str) -> Cells:
         return _from_text(array.fill_null("") if valid else array, kind, valid)
     if kind == "bool":
         return Cells(_unpacked(array.buffers()[1], array), 1, valid)
-    width = DTYPES[kind].itemsize
-    values = array.buffers()[1].slice(array.offset * width, len(array) * width)
-    return Cells(values.to_pybytes(), width, valid)
+    return from_fixed(array, DTYPES[kind].itemsize, valid)
+
+
+def from_fixed(array: pa.Array, width: int, valid: bytes | None = None) -> Cells:
+    return Cells(
+        array.buffers()[1].slice(array.offset * width, len(array) * width).to_pybytes(), width, valid
+    )
 
 
 def _unpacked(bits: pa.Buffer, array: pa.Array) -> bytes:
@@ -125,12 +129,14 @@ def _from_dictionary(array: pa.DictionaryArray) -> Cells:
 
 
 def _from_text(array: pa.Array, kind: str, valid: bytes | None) -> Cells:
-    array.validate(full=True)
+    array.validate()
     _, offset_buffer, data = array.buffers()
     offset_type = np.int32 if isinstance(array, pa.StringArray) else np.int64
     offsets: Any = np.frombuffer(offset_buffer, offset_type)[array.offset : array.offset + len(array) + 1]
     lengths = offsets[1:] - offsets[:-1]
     text = bytes(memoryview(data or b"")[offsets[0] : offsets[-1]])
+    if not text.isascii() or (len(lengths) and lengths[lengths.argmin()] < 0):
+        array.validate(full=True)
     if kind == "string":
         return Cells(lengths.astype(np.uint32).tobytes(), 4, valid, text)
     if 0 in text:
@@ -138,7 +144,7 @@ def _from_text(array: pa.Array, kind: str, valid: bytes | None) -> Cells:
     width = symbol_width(int(lengths[lengths.argmax()]))
     # Each symbol and what follows it in one read, then a mask over what follows.
     windows = np.ndarray(len(text) + 1, f"V{width}", text + bytes(width), strides=(1,))
-    words = windows[offsets[:-1] - offsets[0]].view(np.uint64)
+    words = windows.take(offsets[:-1] - offsets[0]).view(np.uint64)
     words &= _masks(width).take(lengths).view(np.uint64)
     return Cells(words.tobytes(), width, valid)
 
