@@ -19,14 +19,14 @@ from hdb.analytics.reach import Reach, Walk
 from hdb.kernels import Parted
 from hdb.kernels.columns.gather import gather
 from hdb.kernels.columns.keys import encode
-from hdb.kernels.columns.views import numbers, whole
+from hdb.kernels.columns.views import numbers
 from hdb.kernels.runtime.loops import EARLIEST, LATEST, clamped
 from hdb.queries.arguments import ALL_DATES, Span
 from hdb.queries.table import Table
 from hdb.storage.part import count_below, rows_of
 from hdb.storage.piece import Where, frozen, is_timed, project
 from tick.jit import kernel
-from tick.values.tables import is_text
+from tick.values.tables import is_text, whole
 
 _DAY = dt.timedelta(days=1)
 

@@ -20,14 +20,14 @@ from hdb.kernels.columns.gather import gather
 from hdb.kernels.columns.keys import combine, encode
 from hdb.kernels.columns.ordering import order_by
 from hdb.kernels.columns.source import Source, floats
-from hdb.kernels.columns.views import numbers, valid_mask, whole
+from hdb.kernels.columns.views import numbers, valid_mask
 from hdb.kernels.runtime.pool import run
 from hdb.queries.matching import matching
 from hdb.queries.snapshot import Snapshot
 from hdb.storage.catalog import TableInfo
 from hdb.storage.piece import is_timed
 from tick.errors import DataError
-from tick.values.tables import Column
+from tick.values.tables import Column, whole
 from tick.values.times import SECOND
 
 T = TypeVar("T")

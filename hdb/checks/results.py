@@ -17,9 +17,10 @@ from hdb.checks.rules import Measure
 from hdb.database import Database
 from hdb.kernels.columns.keys import encode
 from hdb.kernels.columns.source import floats
-from hdb.kernels.columns.views import from_numbers, whole
+from hdb.kernels.columns.views import from_numbers
 from hdb.queries.snapshot import Snapshot
 from tick.values.schema import TYPES, schema
+from tick.values.tables import whole
 from tick.values.times import day_number
 
 TABLE = "check_results"

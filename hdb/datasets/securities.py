@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from hdb.kernels import asof_join
 from hdb.kernels.columns.keys import encode
-from hdb.kernels.columns.views import decoded, whole
+from hdb.kernels.columns.views import decoded
 from hdb.loading import metrics
 from hdb.loading.files import File, files_at, is_hidden, is_path, without_secrets
 from hdb.loading.formats.layout import SEPARATORS, records
@@ -23,7 +23,7 @@ from hdb.loading.options import Options
 from hdb.loading.reading import Reader
 from tick.errors import DataError
 from tick.values.schema import schema
-from tick.values.tables import to_arrow
+from tick.values.tables import to_arrow, whole
 
 if TYPE_CHECKING:
     from hdb.database import Database

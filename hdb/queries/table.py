@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from hdb.kernels import Parted
 from hdb.kernels.columns.keys import encode
-from hdb.kernels.columns.views import filled, from_numbers, numbers, whole
+from hdb.kernels.columns.views import filled, from_numbers, numbers
 from hdb.queries.arguments import ALL_DATES, Span
 from hdb.queries.part_index import ALL_TIME, PartIndex, places_in
 from hdb.storage.catalog import Catalog, PartInfo, TableInfo
@@ -26,7 +26,7 @@ from hdb.storage.piece import SEQ, Piece, Where, conform, is_timed, project, tim
 from hdb.storage.unordered import Unordered, one_per_key
 from tick.errors import DataError
 from tick.values.schema import TYPES, suggest
-from tick.values.tables import is_text
+from tick.values.tables import is_text, whole
 from tick.values.times import day_number
 
 # Enough for a join of two tables on two dates. More would keep a long scan's pages in memory.

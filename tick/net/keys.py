@@ -32,7 +32,7 @@ def home() -> Path:
     return Path(os.environ.get("TICKPLANT_HOME") or Path.home() / ".config" / "tickplant")
 
 
-def xor(left: bytes, right: bytes) -> bytes:
+def _xor(left: bytes, right: bytes) -> bytes:
     return bytes(a ^ b for a, b in zip(left, right, strict=False))
 
 
@@ -91,16 +91,16 @@ class Key:
         return curve_public(self.curve_secret).decode()
 
     @property
-    def token(self) -> bytes:
+    def _token(self) -> bytes:
         return hmac.digest(self.secret, b"login", "sha256")
 
     @property
     def verifier(self) -> str:
-        return hashlib.sha256(self.token).hexdigest()
+        return hashlib.sha256(self._token).hexdigest()
 
     def prove(self, nonce: bytes) -> dict[str, Any]:
         mask = hmac.digest(bytes.fromhex(self.verifier), nonce, "sha256")
-        return {"key": key_id(self.verifier), "nonce": nonce, "proof": xor(self.token, mask)}
+        return {"key": key_id(self.verifier), "nonce": nonce, "proof": _xor(self._token, mask)}
 
 
 def key_id(verifier: str) -> str:
@@ -177,7 +177,7 @@ class KeyRing:
     def admit(self, login: dict[str, Any], nonce: bytes) -> User:
         user, proof = self.current().get(str(login.get("key"))), login.get("proof")
         if user and isinstance(proof, bytes):
-            token = xor(proof, hmac.digest(bytes.fromhex(user.verifier), nonce, "sha256"))
+            token = _xor(proof, hmac.digest(bytes.fromhex(user.verifier), nonce, "sha256"))
             if hmac.compare_digest(hashlib.sha256(token).hexdigest(), user.verifier):
                 return user
         raise NotAuthorised("not authorised: the key is unknown here, or has been revoked")

@@ -80,9 +80,14 @@ def to_column(values: Any, where: str) -> Column:
 
 
 def whole(column: Column) -> pa.Array:
+    """One array. Text that passes 2 GiB becomes large_string."""
     if isinstance(column, pa.Array):
         return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if column.type == pa.string() and column.nbytes >= 2**31:
+        column = column.cast(pa.large_string())
+    return column.combine_chunks()
 
 
 def is_text(arrow_type: pa.DataType) -> bool:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tick.errors import NotAuthorised
-from tick.net.keys import Key, KeyRing, User, key_id, xor
+from tick.net.keys import Key, KeyRing, User, _xor, key_id
 
 _ID_BYTES, _TOKEN_BYTES, _TIME_BYTES = 8, 32, 8
 
@@ -25,11 +25,11 @@ _ID_BYTES, _TOKEN_BYTES, _TIME_BYTES = 8, 32, 8
 class Borrowed(Key):
     """Logs in as a user, over connections that the owner's key encrypts."""
 
-    lent: bytes = field(default=b"", repr=False)
+    token: bytes = field(default=b"", repr=False)
 
     @property
-    def token(self) -> bytes:
-        return self.lent
+    def _token(self) -> bytes:
+        return self.token
 
 
 class Login(NamedTuple):
@@ -46,7 +46,7 @@ def _mask(verifier: str, purpose: str, salt: bytes) -> bytes:
 def password(key: Key, purpose: str, dated: bool = False) -> str:
     """Always the same for a key and purpose, unless `dated`: then it is unique, and says when it was made."""
     salt = time.time_ns().to_bytes(_TIME_BYTES) + secrets.token_bytes(6) if dated else b""
-    masked = xor(key.token, _mask(key.verifier, purpose, salt))
+    masked = _xor(key._token, _mask(key.verifier, purpose, salt))
     return base64.urlsafe_b64encode(bytes.fromhex(key_id(key.verifier)) + masked + salt).decode().rstrip("=")
 
 
@@ -61,7 +61,7 @@ class Gate(KeyRing):
     def admit(self, login: dict[str, Any], nonce: bytes) -> User:
         user = super().admit(login, nonce)
         self.last = self._lend(
-            user, xor(login["proof"], hmac.digest(bytes.fromhex(user.verifier), nonce, "sha256"))
+            user, _xor(login["proof"], hmac.digest(bytes.fromhex(user.verifier), nonce, "sha256"))
         )
         return user
 
@@ -73,7 +73,7 @@ class Gate(KeyRing):
             given = b""
         masked, salt = given[_ID_BYTES : _ID_BYTES + _TOKEN_BYTES], given[_ID_BYTES + _TOKEN_BYTES :]
         if user := self.current().get(given[:_ID_BYTES].hex()):
-            token = xor(masked, _mask(user.verifier, purpose, salt))
+            token = _xor(masked, _mask(user.verifier, purpose, salt))
             if hmac.compare_digest(hashlib.sha256(token).hexdigest(), user.verifier):
                 return self._lend(user, token, int.from_bytes(salt[:_TIME_BYTES]))
         raise NotAuthorised("not authorised: the password is unknown here, or its key has been revoked")

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from hdb.kernels.columns.gather import take
 from hdb.kernels.columns.keys import NULL, encode
-from hdb.kernels.columns.views import from_numbers, numbers, whole
+from hdb.kernels.columns.views import from_numbers, numbers
 from hdb.kernels.runtime.loops import Int32s, OutInt32s, at, loop
 from hdb.kernels.runtime.pool import SPAN_ROWS, over, run
-from tick.values.tables import to_arrow
+from tick.values.tables import to_arrow, whole
 
 
 def as_table(data: Any) -> pa.Table:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from hdb.kernels.columns.views import NO_BYTES, chunks_of, empty, number_type, numbers, plain, whole
+from hdb.kernels.columns.views import NO_BYTES, chunks_of, empty, number_type, numbers, plain
 from hdb.kernels.runtime.loops import Bytes, Int32s, Int64s, OutBytes, at, loop, step
 from hdb.kernels.runtime.machine import (
     count_ones,
@@ -24,7 +24,7 @@ from hdb.kernels.runtime.machine import (
     store64,
 )
 from hdb.kernels.runtime.pool import over
-from tick.values.tables import Column
+from tick.values.tables import Column, whole
 
 _AHEAD = 64
 

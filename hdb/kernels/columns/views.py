@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hdb.kernels.runtime.pool import SPAN_ROWS, over, run
-from tick.values.tables import Column
+from tick.values.tables import Column, whole
 
 NO_BYTES = np.empty(0, np.uint8)
 
@@ -42,17 +42,6 @@ def chunks_of(column: Column) -> list[pa.Array]:
     if isinstance(column, pa.ChunkedArray) and column.num_chunks != 1:
         return [chunk for chunk in column.chunks if len(chunk)]
     return [whole(column)] if len(column) else []
-
-
-def whole(column: Column) -> pa.Array:
-    """One array. Text that passes 2 GiB becomes large_string."""
-    if isinstance(column, pa.Array):
-        return column
-    if column.num_chunks == 1:
-        return column.chunk(0)
-    if column.type == pa.string() and column.nbytes >= 2**31:
-        column = column.cast(pa.large_string())
-    return column.combine_chunks()
 
 
 _PLAIN_TYPES = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}

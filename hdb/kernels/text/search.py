@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from hdb.kernels.columns.gather import gather, take
 from hdb.kernels.columns.keys import encode
-from hdb.kernels.columns.views import chunks_of, empty, plain, text_buffers, valid_mask, whole
+from hdb.kernels.columns.views import chunks_of, empty, plain, text_buffers, valid_mask
 from hdb.kernels.runtime.pool import SPAN_ROWS, run, spans
 from hdb.kernels.runtime.progress import showing
 from hdb.kernels.text.marking import prepare, rarest_bytes
 from hdb.kernels.text.rows import flag_rows, list_matches, new_marks
 from tick.errors import DataError
 from tick.values.schema import type_name
-from tick.values.tables import Column, is_text, to_column
+from tick.values.tables import Column, is_text, to_column, whole
 
 _PIECE_BYTES = 16 << 20
 _SAMPLE_BYTES = 2_048

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from hdb.kernels.columns.views import decoded, whole
+from hdb.kernels.columns.views import decoded
 from hdb.kernels.runtime.loops import Bytes, loop
 from hdb.loading.files import File
 from hdb.loading.formats.base import BOM, Block, Raw, TextFormat
@@ -18,6 +18,7 @@ from hdb.loading.formats.layout import find_layout, is_trailer, records
 from hdb.loading.options import Options
 from tick.errors import DataError
 from tick.values.schema import TYPES
+from tick.values.tables import whole
 
 _HEAD_BYTES = 1 << 20
 _MAX_TRAILER_LINES = 5

@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hdb.kernels.columns.views import whole
 from hdb.loading.files import File
 from hdb.loading.formats.base import Block, Raw, TextFormat
 from hdb.loading.options import Options
+from tick.values.tables import whole
 
 _IS_OBJECT = "CASE WHEN json_valid(line) THEN json_type(line) = 'OBJECT' ELSE false END"
 

@@ -54,7 +54,7 @@ def test_every_density_of_matches_agrees_with_python(kind, length):
             needle if random.random() < share else near_misses[miss]
             for miss in random.integers(0, length, 20_000 // length)
         )
-        cuts = np.cumsum(random.integers(0, random.choice([length + 40, 300]), len(text)))
+        cuts = np.cumsum(random.integers(0, random.choice([length + 40, length + 75, 300]), len(text)))
         rows += [text[a:b] for a, b in itertools.pairwise([0, *cuts[cuts < len(text)]])]
     column = pa.array(rows, kind)
     assert contains(column, needle).tolist() == [needle in row for row in rows]
