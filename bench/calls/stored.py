@@ -103,10 +103,6 @@ def maintenance(db, files, last_day):
     yield Call("verify", db.verify)
     yield Call("clean", db.clean)
     yield Call("save, one date", lambda: db.save("trade", last_day), lambda: files.save("trade", last_day))
-    yield change("save, appending", lambda: db.save("trade", last_day, mode="append"))
-    yield change("merge", lambda: db.merge("trade"))
-    yield change("update", lambda: db.update("trade", {"size": 1}, {"sym": ONE}, LAST))
-    yield change("delete", lambda: db.delete("trade", "size = 2", LAST))
     yield change("share", lambda: db.share("trade"))
     yield change("unshare", lambda: db.unshare("trade"))
     yield change("add_column", lambda: db.add_column("trade", "a", "int64", 1), lambda t: t.with_columns(a=1))
@@ -117,6 +113,11 @@ def maintenance(db, files, last_day):
     yield change("drop_column", lambda: db.drop_column("trade", "b"), lambda t: t.drop("b"))
     yield change("compress", lambda: db.compress("trade", (None, LAST)), lambda t: t)
     yield change("decompress", lambda: db.decompress("trade"), lambda t: t)
+    # Last, as these leave the table with other rows than the alternative's.
+    yield change("save, appending", lambda: db.save("trade", last_day, mode="append"))
+    yield change("merge", lambda: db.merge("trade"))
+    yield change("update", lambda: db.update("trade", {"size": 1}, {"sym": ONE}, LAST))
+    yield change("delete", lambda: db.delete("trade", "size = 2", LAST))
     yield change("rename_table", lambda: db.rename_table("trade", "old"))
     yield change("remove", lambda: db.remove("old", all_dates=True))
 

@@ -225,7 +225,9 @@ class Analytics:
 
         def task(table: Table, dates: Dates, where: Where) -> pa.Table:
             if len(dates) > 1:
-                return kernel(table.read_dates(dates, ["date", *names], where), by=["date", *by])
+                return kernel(
+                    table.read_dates(dates, texts(["date", *names], "columns"), where), by=["date", *by]
+                )
             [date], stats = dates, kernel(table.read_for_kernel(dates, names, where))
             if not dated or "date" in stats.column_names:
                 return stats
@@ -233,7 +235,7 @@ class Analytics:
             return stats if date else stats.slice(0, 0)
 
         # With no key, even a date with no selected rows has its row, so it needs a call of its own.
-        together = by and dated and "date" not in call.table.schema.names
+        together = by and dated and not call.table.info.own_date
         return pa.concat_tables(call.each(task, [call.table] if together else []))
 
     def contains(self, table: str, column: str, needle: str, columns: Any = None, **options: Any) -> pa.Table:

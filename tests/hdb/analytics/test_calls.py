@@ -200,6 +200,19 @@ def test_quote_statistics_are_given_for_each_date(market):
     assert len(market.quote_stats("quote", date=DATES[2])) == 0
 
 
+def test_small_dates_of_a_table_with_a_date_column_keep_their_own_statistics(db):
+    db.save(
+        "quote",
+        pa.table({"date": DATES[:2] * 2, "sym": ["B", "B", "A", "B"], "bid": [1, 2, 3, 4], "ask": [5] * 4}),
+    )
+    stats = db.quote_stats("quote", by="sym").select(["date", "sym", "max_bid"])
+    assert [tuple(row.values()) for row in stats.to_pylist()] == [
+        (DATES[0], "A", 3),
+        (DATES[0], "B", 1),
+        (DATES[1], "B", 4),
+    ]
+
+
 def test_text_search_gives_the_matching_rows(market):
     quotes = market.select("quote", syms="B").to_pandas()
     expected = quotes[quotes["text"].str.contains("e 1")]
