@@ -98,6 +98,7 @@ class _Call:
             else texts([on, *by, *texts(columns, "columns")], "columns")
         )
         join = Join(kernel, reach, on, by, right_columns, {})
+        sized_by = [] if join.stays_in_date(source) else [self.table, source]
         shared = {
             key: values
             for key, values in self.where.values.items()
@@ -110,7 +111,7 @@ class _Call:
             rows = table.read_dates(dates, left_columns, where)
             return join.of_dates(rows, Span(dates[0], dates[-1]), local or tables.table(right), right_where)
 
-        return pa.concat_tables(self.each(task, [self.table, source]), promote_options="permissive")
+        return pa.concat_tables(self.each(task, sized_by), promote_options="permissive")
 
 
 def _runs(dates: Dates, tables: Sequence[Table]) -> Sequence[Dates]:

@@ -52,6 +52,8 @@ class Join(NamedTuple):
             if indexed:
                 return self.kernel(left, pa.concat_tables(self._around(left, right, ALL_DATES)))
             return self.kernel(left, right.read_dates(right.dates(), self.right_columns, where))
+        if self.stays_in_date(right):
+            return self.kernel(left, right.read(span.first, self.right_columns, where))
         earlier, later = Span(None, span.first - _DAY), Span(span.last + _DAY, None)
         if not indexed:
             walk = Walk(left, self.on, self.by, self.reach)
@@ -75,6 +77,12 @@ class Join(NamedTuple):
             return joined
         redone = with_other_dates(left.take(again), own.table.take(runs.rows_near(again, self.reach)))
         return _patched(joined, again, redone, left.num_columns)
+
+    def stays_in_date(self, right: Table) -> bool:
+        """A time of day, as kdb+ tables often have, says nothing of which of two dates' rows came first."""
+        if "date" in self.by and not right.info.own_date:
+            return True
+        return self.on in right.schema.names and pa.types.is_duration(right.schema.field(self.on).type)
 
     def is_indexed(self, *schemas: pa.Schema) -> bool:
         """Whether a part can find a key's rows around a time without reading the rest."""

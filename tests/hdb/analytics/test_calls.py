@@ -167,6 +167,16 @@ def test_a_join_on_another_clock_finds_a_row_from_many_dates_before(db):
     assert counted["n"].to_pylist() == [1, 1, 1, 0]
 
 
+@pytest.mark.parametrize(("clock", "by"), [(pa.duration("ns"), "sym"), (pa.int64(), ["sym", "date"])])
+def test_a_time_of_day_matches_no_row_of_another_date(db, clock, by):
+    def rows(times, **columns):
+        return pa.table({"date": DATES[:2], "time": pa.array(times, clock), "sym": ["A", "A"], **columns})
+
+    db.save("quote", rows([9, 5], bid=[1.0, 2.0]))
+    db.save("trade", rows([8, 10]))
+    assert db.asof_join("trade", "quote", by=by)["bid"].to_pylist() == [None, 2.0]
+
+
 def test_a_key_that_is_never_quoted_costs_no_search_of_all_history_for_each_date(db, monkeypatch):
     def rows(ticks, venue):
         days, syms = zip(*ticks, strict=True)
