@@ -169,7 +169,7 @@ class Publisher:
     def _add_piece(self, lane: Lane, columns: list[Cells]) -> None:
         if columns[0].values:
             self._draft.add(lane, columns)
-        if monotonic() >= self._send_due or self._draft.column_bytes >= RECORD_BYTES // 4:
+        if monotonic() >= self._send_due or self._draft.column_bytes >= RECORD_BYTES // 2:
             self._send_draft()
         else:
             self._watch()
