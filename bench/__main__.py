@@ -10,6 +10,7 @@ import bench
 from bench import report
 
 LONG = ("grid", "calls")  # each takes as long as all the others together
+FIRST = ("S1", "sweep")  # a virtual machine stalls for a while after another job has freed much memory
 
 
 def all_jobs():
@@ -27,7 +28,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full data size")
     parser.add_argument("--in-process", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    names = options.jobs or sorted(name for name in jobs if not name.startswith(LONG))
+    names = options.jobs or [*FIRST, *sorted(job for job in jobs if not job.startswith((*LONG, *FIRST)))]
     chosen = [job for name in names for job in [job for job in jobs if job.startswith(f"{name}-")] or [name]]
     if unknown := set(chosen) - set(jobs):
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
