@@ -1,3 +1,4 @@
+import re
 import runpy
 import subprocess
 import sys
@@ -13,9 +14,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_the_main_job_joins_its_trade_and_leaves_no_process(tmp_path):
-    done = subprocess.run(
-        [sys.executable, EXAMPLES / "01_main_job.py"], cwd=tmp_path, capture_output=True, text=True
+    # Any free ports, since a stack may be running on the usual ones.
+    (script := tmp_path / "main_job.py").write_text(
+        re.sub(r"port=\d+", "port=0", (EXAMPLES / "01_main_job.py").read_text())
     )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for expected in ("min_px: [[189.5]]", "spread_px: [[0]]", "bid: [[189.4]]", "ask: [[189.6]]"):
         assert expected in done.stdout
