@@ -248,7 +248,7 @@ class RdbService(QueryService):
             return (
                 f"paused at its memory budget of {self._budget_bytes:,} bytes, until the writer stores more"
             )
-        if self._tickerplant and not self._stream.cursor.ready:
+        if self._tickerplant and self._stream.cursor.is_lost:
             return "not connected to the tickerplant"
         return self._write_error
 

@@ -245,9 +245,8 @@ class RtpService(QueryService):
 
     def describe(self) -> dict[str, Any]:
         run, cursor, since = self._run, self._stream.cursor, self._busy_since
-        error = (
-            None if cursor.ready or run.is_replaying or self.halted else "not connected to the tickerplant"
-        )
+        is_lost = cursor.is_lost and not (run.is_replaying or self.halted)
+        error = "not connected to the tickerplant" if is_lost else None
         if since and time.monotonic() - since > _STUCK_AFTER_S:
             stack = "".join(traceback.format_stack(sys._current_frames()[self._thread]))
             where = f"after position {cursor.at(run.processed)}, in:\n{stack}"

@@ -198,6 +198,7 @@ def test_the_plant_checks_again_and_the_refusal_carries_every_row_not_logged(pla
         monkeypatch.setattr("tick.record.layout.LATEST_TIME", 2**63)  # a client that checks less
         with feed._lock:
             feed._send_draft()
+            feed._send_due = float("inf")  # or the refusal could come before the second row is taken
             feed.publish("trade", {"time": np.array([2**63 - 9]), **trades(1, 2)})
             feed.publish("quote", ("A", 1.0, 2))
         with pytest.raises(
@@ -210,6 +211,17 @@ def test_the_plant_checks_again_and_the_refusal_carries_every_row_not_logged(pla
         with tick.Publisher(plant.address) as again:
             again.publish(*refused.value.rows[1])
             assert sizes(read_until(subscriber, again.flush())) == [0, 2]
+
+
+def test_a_link_that_only_logs_in_again_is_not_reported_lost(plant):
+    with tick.Control(plant.address) as control:
+        link = control._connection.link
+        link.log_in()
+        assert not link.ready and not link.is_lost
+        link.on_time(link.now + 2)  # with no answer
+        assert link.is_lost
+        control.head()
+        assert not link.is_lost
 
 
 def test_a_named_feed_can_send_again_after_a_restart(plant):

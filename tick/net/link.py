@@ -28,6 +28,7 @@ class Link:
     def __init__(self, transport: Transport, key: Key) -> None:
         self.transport, self._key = transport, key
         self.ready = False
+        self.is_lost = False  # not ready, and not just for the moment that a new login takes
         self.welcome: dict[str, Any] = {}
         self.error: Error | None = None
         self.replies: dict[int, dict[str, Any]] = {}
@@ -92,7 +93,7 @@ class Link:
         if fields["op"] == "challenge":
             self._on_challenge(fields)
         elif fields["op"] == "welcome":
-            self.welcome, self.ready = fields, True
+            self.welcome, self.ready, self.is_lost = fields, True, False
             self.transport.on_welcome(fields)
             for request in self._requests.values():
                 self.transport.send(request)
@@ -118,7 +119,7 @@ class Link:
             self.log_in()
 
     def fail(self, error: Error) -> None:
-        self.error, self.ready = self.error or error, False
+        self.error, self.ready, self.is_lost = self.error or error, False, True
 
     def on_time(self, now: float) -> None:
         """Call it after taking every waiting message, so that our own stall is not blamed on the server."""
@@ -139,8 +140,9 @@ class Link:
             self.ping()
         else:
             self.transport.send(b"")
+        self.is_lost = not self.ready
 
     def say_goodbye(self) -> None:
         if self.ready:
             self.transport.send(wire.pack("bye"))
-        self.ready = False
+        self.ready, self.is_lost = False, True

@@ -189,8 +189,8 @@ class Chain:
         feed = self.feed
         return {
             "role": "chain",
-            "healthy": feed.ready,
-            "error": None if feed.ready else str(feed.error or "not connected to the tickerplant"),
+            "healthy": not feed.is_lost,
+            "error": str(feed.error or "not connected to the tickerplant") if feed.is_lost else None,
             "position": str(feed.at(feed.position)),
             "lag": feed.head - feed.position,
             "deliveries": self.deliveries,
