@@ -5,6 +5,7 @@ import datetime as dt
 import decimal
 import pickle
 import random
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from tests.tick.streams import ALLOWED, ENCODERS, KNOWN, NOON, TABLES, record_of
 from tick.log.selection import Selection
 from tick.record import accept, decode, layout
 from tick.record.encoder import Encoder
+from tick.values import cells
 
 RULES, SCRATCH = accept.rules_for(KNOWN), accept.new_scratch()
 TEXT = st.text(st.characters(codec="utf-8", min_codepoint=1), max_size=12)
@@ -136,6 +138,17 @@ def test_a_large_column_is_unchanged_by_having_its_pages_fetched_ahead():
     for piece in np.array_split(values, 100):
         column.append(piece)
     assert np.array_equal(column.values, values)
+
+
+def test_many_long_symbols_are_encoded_in_memory_near_their_size():
+    names = [f"SPXW  261218C{number:08d}" for number in range(100_000)]
+    column = pa.array(names)
+    tracemalloc.start()
+    encoded = cells.from_arrow(column, "symbol")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert cells.to_numpy(encoded, "symbol").tolist() == names
+    assert peak < 8 * column.nbytes
 
 
 def test_a_lone_row_packs_as_the_general_way_does():

@@ -13,6 +13,7 @@ from tick.errors import DataError
 from tick.values.schema import TYPES
 
 MAX_SYMBOL_BYTES = 256
+_FEW_WINDOWS_BYTES = 1 << 20
 Bytes = bytes | memoryview
 
 # How each type is stored. A string's value is its length; a symbol's width varies.
@@ -144,7 +145,11 @@ def _from_text(array: pa.Array, kind: str, valid: bytes | None) -> Cells:
     width = symbol_width(int(lengths[lengths.argmax()]))
     # Each symbol and what follows it in one read, then a mask over what follows.
     windows = np.ndarray(len(text) + 1, f"V{width}", text + bytes(width), strides=(1,))
-    words = windows.take(offsets[:-1] - offsets[0]).view(np.uint64)
+    starts = offsets[:-1] - offsets[0]
+    # `take` is quicker, but first copies every window, of which there is one for each byte.
+    words = (windows.take(starts) if windows.nbytes <= _FEW_WINDOWS_BYTES else windows[starts]).view(
+        np.uint64
+    )
     words &= _masks(width).take(lengths).view(np.uint64)
     return Cells(words.tobytes(), width, valid)
 
