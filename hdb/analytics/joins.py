@@ -37,9 +37,8 @@ class Join(NamedTuple):
     on: str
     by: list[str]
     right_columns: list[str]
-    absent: dict[
-        str, dt.date
-    ]  # a key that has no row up to that date, so that history is searched for it once
+    # Keys that have no row up to a date, so that history is searched for each only once.
+    absent: dict[str, dt.date]
 
     def of_dates(self, left: pa.Table, span: Span, right: Table, where: Where) -> pa.Table:
         """`where` is the test of symbols that the left rows passed, if the right ones must pass it too."""

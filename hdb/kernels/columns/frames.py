@@ -46,11 +46,11 @@ def _polars_column(polars: Any, column: Any) -> pa.Array | pa.ChunkedArray:
         return pa.chunked_array(column)
     physical = column.to_physical()
     indices, categories = pa.chunked_array(physical), (physical.max() or 0) + 1
-    if indices.null_count or categories > 4 * len(column) or physical.dtype != polars.UInt32:
+    if categories < len(column) // 16 and not indices.null_count:
+        used: Any = np.arange(categories)
+    elif indices.null_count or categories > 4 * len(column) or physical.dtype != polars.UInt32:
         codes, used = encode(indices)
         indices = from_numbers(codes, pa.int32(), codes != NULL)
-    elif categories < len(column) // 16:
-        used = np.arange(categories)
     else:  # the categories are shared by every frame, so most may be of no use here
         codes, ranks = numbers(indices).view(np.int32), np.zeros(categories, np.int32)
         over(len(codes), lambda start, stop: _flag(codes[start:stop], ranks))
